@@ -1,0 +1,1 @@
+"""The unprivileged heart of the daemon: it runs the lifecycle's effects, in batches."""

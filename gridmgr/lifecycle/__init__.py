@@ -1,0 +1,1 @@
+"""The one state machine that every job follows. Pure: no I/O, clock or randomness."""
