@@ -27,7 +27,7 @@ from gridmgr.model.remote import (
 Reply = TypeVar("Reply")
 
 
-class Call(Struct, Generic[Reply], frozen=True, tag=True):
+class Call(Struct, Generic[Reply], tag=True):
     pass
 
 
