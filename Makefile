@@ -1,0 +1,27 @@
+PYTHON ?= python3
+LAB = $(PYTHON) -m tests.lab.enter
+TOOLS = $(shell $(PYTHON) -m tests.lab.cache)/bin
+
+.PHONY: test lab demo bench lint lock
+
+test:
+	@$(LAB) pytest -n auto $(ARGS)
+
+lab:
+	@$(LAB) $(CMD)
+
+demo:
+	@$(LAB) python -m tests.demo
+
+bench:
+	@$(LAB) --disk python -m tests.bench $(ARGS)
+
+lint:
+	$(TOOLS)/ruff check
+	$(TOOLS)/ruff format --check
+	$(TOOLS)/mypy
+	if grep -q tool.importlinter pyproject.toml; then $(TOOLS)/lint-imports; fi
+
+lock:
+	uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+		--generate-hashes --custom-compile-command "make lock" --output-file requirements.lock

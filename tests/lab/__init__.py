@@ -1,0 +1,1 @@
+"""Real HTCondor daemons in a private, throw-away system. docs/contributing.md explains it."""

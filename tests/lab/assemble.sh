@@ -1,0 +1,54 @@
+#!/bin/bash
+# Process 1 of a lab: puts its file system together, then runs the command. Started by enter.py.
+set -euo pipefail
+base=$1 packages=$2 old=$3 spare=$4 checkout=$5 disk=$6 add_users=$7
+shift 7
+umask 022
+
+# The parts are bound first: where the base is this machine's own root, they are inside it.
+mount -t tmpfs -o mode=755 tmpfs "$spare"
+cd "$spare"
+mkdir base upper work root empty
+mount --bind -o ro "$base" base
+mount -t overlay -o lowerdir=base,upperdir=upper,workdir=work overlay root
+cd root
+
+mkdir -p opt/lab/{base,packages,old,spare,host} project lab
+mount --bind -o ro ../base opt/lab/base
+mount --bind -o ro "$packages" opt/lab/packages
+[ ! -d "$old/usr" ] || mount --bind -o ro "$old" opt/lab/old
+mount --bind "$checkout" project
+mount -t proc proc proc
+mount -t sysfs -o ro sysfs sys
+mount --rbind /dev dev
+mount -t tmpfs -o mode=755 tmpfs run
+mount -t tmpfs tmpfs tmp
+mount -t tmpfs tmpfs dev/shm
+if [ -n "$disk" ]; then mount --bind "$disk" lab; else mount -t tmpfs tmpfs lab; fi
+chmod 755 lab
+mkdir -m 1777 run/lock
+
+pivot_root . opt/lab/host
+hash -r
+cd /project
+umount -l /opt/lab/host
+
+hostname localhost
+echo '127.0.0.1 localhost' >/etc/hosts
+: >/etc/resolv.conf
+ip link set lo up
+ip addr add 127.0.0.2/8 dev lo # getaddrinfo() gives Slurm nothing while 127.0.0.1 is the only address
+id vo20 >/dev/null 2>&1 || eval "$add_users"
+
+/usr/bin/python3 -m venv --without-pip /opt/venv
+site=$(echo /opt/venv/lib/python3*/site-packages)
+printf '/opt/lab/packages\n/project\n' >"$site/lab.pth"
+printf '#!/opt/venv/bin/python\nimport sys\nfrom gridmgr.__main__ import main\nsys.exit(main())\n' >/opt/venv/bin/gridmgr
+printf '#!/bin/sh\nexec /opt/venv/bin/python -m pytest "$@"\n' >/opt/venv/bin/pytest
+chmod 755 /opt/venv/bin/{gridmgr,pytest}
+python -m compileall -qq gridmgr </dev/null || true # other users cannot write byte code; tests report bad syntax
+
+# No exec: this shell stays to reap orphans, and its exit ends every process in the lab.
+set +e
+"$@"
+exit $?

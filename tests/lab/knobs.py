@@ -1,0 +1,95 @@
+"""The condor_config of the lab's pools."""
+
+COMMON = """
+LOCAL_DIR = {dir}
+LOG = {dir}/log
+SPOOL = {dir}/spool
+EXECUTE = {dir}/execute
+LOCK = {dir}/lock
+RUN = {dir}/run
+LOCAL_CONFIG_DIR = {dir}/config.d
+REQUIRE_LOCAL_CONFIG_FILE = false
+RELEASE_DIR = {release}
+LIBEXEC = {release}/libexec/condor
+BLAHPD_LOCATION = {release}
+SEC_PASSWORD_DIRECTORY = {dir}/passwords.d
+SEC_TOKEN_SYSTEM_DIRECTORY = {dir}/tokens.d
+GRIDMANAGER_LOG = {dir}/log/GridmanagerLog.$(USERNAME)
+DAEMON_LIST = MASTER COLLECTOR SCHEDD
+CONDOR_HOST = 127.0.0.1
+COLLECTOR_HOST = 127.0.0.1:{port}
+SHARED_PORT_PORT = {port}
+NETWORK_INTERFACE = 127.0.0.1
+ENABLE_IPV6 = false
+SCHEDD_NAME = {name}@localhost
+UID_DOMAIN = localhost
+TRUST_UID_DOMAIN = true
+FILESYSTEM_DOMAIN = {name}
+SEC_DEFAULT_AUTHENTICATION_METHODS = FS
+SEC_CLIENT_AUTHENTICATION_METHODS = FS
+# 23.9.6 has no channel binding, which later clients insist on.
+SEC_FS_ENFORCE_CHANNEL_BINDING = false
+ALLOW_READ = *
+ALLOW_WRITE = *
+ALLOW_DAEMON = *
+ALLOW_NEGOTIATOR = *
+ALLOW_ADMINISTRATOR = *
+BASE_CGROUP =
+ENABLE_KERNEL_TUNING = false
+MAIL = /bin/true
+PREEN =
+MASTER_CHECK_NEW_EXEC_INTERVAL = 0
+MASTER_BACKOFF_CONSTANT = 1
+MASTER_BACKOFF_CEILING = 1
+MAX_JOBS_PER_OWNER = 1000000
+MAX_JOBS_PER_SUBMISSION = 1000000
+MAX_HISTORY_LOG = 2000000000
+"""
+
+SLOTS = """
+DAEMON_LIST = $(DAEMON_LIST) NEGOTIATOR STARTD
+NUM_CPUS = {slots}
+MEMORY = {slots} * 4096
+DISK = {slots} * 16000000
+SLOT_TYPE_1 = cpus=1
+SLOT_TYPE_1_PARTITIONABLE = false
+NUM_SLOTS_TYPE_1 = {slots}
+RUNBENCHMARKS = false
+STARTD_DETECT_GPUS =
+DOCKER =
+SINGULARITY =
+JAVA =
+STARTD_CRON_JOBLIST =
+FILETRANSFER_PLUGINS = $(LIBEXEC)/curl_plugin
+UPDATE_INTERVAL = 5
+NEGOTIATOR_INTERVAL = 1
+NEGOTIATOR_MIN_INTERVAL = 1
+NEGOTIATOR_CYCLE_DELAY = 1
+SCHEDD_INTERVAL = 5
+SCHEDD_MIN_INTERVAL = 0
+KILLING_TIMEOUT = 2
+"""
+
+# A finished grid job leaves the queue only at the schedd's next sweep of its policy expressions.
+BRISK = """
+PERIODIC_EXPR_INTERVAL = 1
+PERIODIC_EXPR_TIMESLICE = 0.2
+SCHEDD_INTERVAL = 5
+SCHEDD_MIN_INTERVAL = 0
+"""
+
+# The stock gridmanager with each of its delays at the floor.
+TUNED = """
+GRIDMANAGER_CONTACT_SCHEDD_DELAY = 1
+GRIDMANAGER_JOB_PROBE_INTERVAL = 5
+GRIDMANAGER_MAX_PENDING_REQUESTS = 1000
+C_GAHP_CONTACT_SCHEDD_DELAY = 1
+C_GAHP_MAX_FILE_REQUESTS = 200
+SCHEDD_INTERVAL = 5
+SCHEDD_MIN_INTERVAL = 1
+"""
+
+
+def as_text(knobs):
+    """Knobs may be given as condor_config text or as a mapping."""
+    return knobs if isinstance(knobs, str) else "".join(f"{key} = {value}\n" for key, value in knobs.items())
