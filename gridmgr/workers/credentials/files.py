@@ -1,0 +1,66 @@
+"""Opens a job's credential files, which may be anything at all."""
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.workers.credentials.secret import MalformedError, Secret
+from gridmgr.workers.credentials.token import parse_token
+
+MAX_FILE_BYTES = 256_000
+# For this long after a change, a bad file may be one that a renewal is still writing.
+SETTLE_SECONDS = 2
+
+
+def read_proxy(path: str) -> Secret:
+    return _read(path, _parse_proxy, "Failed to get expiration time of proxy: unable to read proxy file")
+
+
+def read_token(path: str) -> Secret:
+    return _read(path, parse_token, "Failed to provide GAHP with token: unable to read token file")
+
+
+def _parse_proxy(content: bytes) -> Secret:
+    from gridmgr.workers.credentials.proxy import parse_proxy  # cryptography takes 13 MB
+
+    return parse_proxy(content)
+
+
+def _read(path: str, parse: Callable[[bytes], Secret], phrase: str) -> Secret:
+    try:
+        return _parsed(parse, _content(path))
+    except (OSError, MalformedError) as error:
+        severity = Severity.RETRY if _may_pass(path, error) else Severity.FINAL
+        detail = error.strerror if isinstance(error, OSError) else error
+        raise FailedError(severity, Cause.CREDENTIAL, f"{phrase} {path[:1024]}: {detail}") from None
+
+
+@lru_cache(maxsize=256)
+def _parsed(parse: Callable[[bytes], Secret], content: bytes) -> Secret:
+    return parse(content)
+
+
+def _content(path: str) -> bytes:
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise MalformedError("it is not a regular file")
+    # It may have been swapped for a FIFO or a terminal since.
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if not content:
+        raise MalformedError("it is empty")
+    if len(content) > MAX_FILE_BYTES:
+        raise MalformedError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
+    return content
+
+
+def _may_pass(path: str, error: Exception) -> bool:
+    if not isinstance(error, MalformedError | FileNotFoundError | NotADirectoryError | PermissionError):
+        return True  # such as a stale handle on a network file system
+    for changed in (path, os.path.dirname(path)):
+        with suppress(OSError):
+            return abs(time.time() - os.stat(changed).st_mtime) < SETTLE_SECONDS
+    return False

@@ -1,0 +1,104 @@
+"""An owner's kept copies: for each identity, the best proxy and token that any of their jobs has shown.
+
+Workers authenticate with these, so a copy at a CE can be cancelled after the job's own files are gone.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from gridmgr.workers.credentials.secret import Secret
+
+Part = Literal["proxy", "token"]
+
+IDENTITY = re.compile(r"[0-9a-f]{32}")
+_OUR_FILE = re.compile(rf"({IDENTITY.pattern})\.(proxy|token|json)(\.new)?")
+
+
+class Copy(Struct, frozen=True):
+    subject: str
+    source: str
+    digest: str
+    expires: int  # 0 for never
+
+    @property
+    def expired(self) -> bool:
+        return 0 < self.expires <= time.time()
+
+    def gives_way_to(self, other: "Copy") -> bool:
+        """To one that lasts longer, or to what has replaced it at its source: it may have been revoked."""
+        if other.digest == self.digest:
+            return False
+        return other.expires > self.expires or (other.source == self.source and not other.expired)
+
+
+class KeptCopies:
+    def __init__(self, owner_folder: Path) -> None:
+        self._folder = owner_folder / "credentials"
+
+    def path(self, identity: str, part: Part) -> Path:
+        return self._folder / f"{identity}.{part}"
+
+    def find(self, identity: str) -> dict[Part, Copy]:
+        """What is kept, read from a note beside it so that nobody need parse a certificate again."""
+        if not IDENTITY.fullmatch(identity):
+            return {}
+        try:
+            noted = msgspec.json.decode(self._note(identity).read_bytes(), type=dict[Part, Copy])
+        except (FileNotFoundError, msgspec.DecodeError):
+            return {}
+        return noted if all(self.path(identity, part).exists() for part in noted) else {}
+
+    def offer(self, identity: str, secrets: dict[Part, tuple[str, Secret]]) -> None:
+        """Keep each secret, given with its source, unless a better one is kept."""
+        with self._locked():
+            before = self.find(identity)
+            after = dict(before)
+            for part, (source, secret) in secrets.items():
+                copy = Copy(
+                    secret.subject, source, hashlib.sha256(secret.content).hexdigest(), secret.expires
+                )
+                if part not in before or before[part].gives_way_to(copy):
+                    _replace(self.path(identity, part), secret.content)
+                    after[part] = copy
+            if after != before:
+                _replace(self._note(identity), msgspec.json.encode(after))
+
+    def forget_all_but(self, identities: Collection[str]) -> None:
+        with self._locked():
+            for path in self._folder.iterdir():
+                ours = _OUR_FILE.fullmatch(path.name)
+                if ours and ours[1] not in identities:
+                    path.unlink()
+
+    def _note(self, identity: str) -> Path:
+        return self._folder / f"{identity}.json"
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    draft.unlink(missing_ok=True)
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
