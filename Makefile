@@ -2,10 +2,13 @@ PYTHON ?= python3
 LAB = $(PYTHON) -m tests.lab.enter
 TOOLS = $(shell $(PYTHON) -m tests.lab.cache)/bin
 
-.PHONY: test lab demo bench lint lock
+.PHONY: test unit lab demo bench lint lock
 
 test:
-	@$(LAB) pytest -n auto $(ARGS)
+	@$(LAB) pytest -n auto --dist worksteal $(ARGS)
+
+unit:
+	$(TOOLS)/pytest $(ARGS)
 
 lab:
 	@$(LAB) $(CMD)

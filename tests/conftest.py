@@ -11,9 +11,12 @@ from tests.lab import enter
 from tests.lab.pool import Pool
 from tests.lab.site import Site
 
-pytest_plugins = ["tests.lab.plugin"]
-if (Path(__file__).parent / "lab/server_fixtures.py").exists():
-    pytest_plugins.append("tests.lab.server_fixtures")
+# A module of the lab that sets up a server also holds that server's fixtures.
+pytest_plugins = ["tests.lab.plugin"] + [
+    f"tests.lab.{module.stem}"
+    for module in sorted(Path(__file__).with_name("lab").glob("*.py"))
+    if "@pytest.fixture" in module.read_text() and not module.name.startswith("test_")
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -34,10 +37,9 @@ def shared_site(lab):
 
 @pytest.fixture
 def site(shared_site):
-    """A running site that tests share: leave its daemons and configuration alone. Jobs are removed after."""
+    """A running site that tests share: leave its daemons and knobs alone. Its queues start empty."""
     yield shared_site
-    for pool in (shared_site.local, *shared_site.ces):
-        pool.run("condor_rm", "-all", check=False)
+    shared_site.remove_all_jobs()
 
 
 @pytest.fixture

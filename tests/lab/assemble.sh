@@ -8,7 +8,7 @@ umask 022
 # The parts are bound first: where the base is this machine's own root, they are inside it.
 mount -t tmpfs -o mode=755 tmpfs "$spare"
 cd "$spare"
-mkdir base upper work root empty
+mkdir base upper work root
 mount --bind -o ro "$base" base
 mount -t overlay -o lowerdir=base,upperdir=upper,workdir=work overlay root
 cd root
@@ -16,8 +16,19 @@ cd root
 mkdir -p opt/lab/{base,packages,old,spare,host} project lab
 mount --bind -o ro ../base opt/lab/base
 mount --bind -o ro "$packages" opt/lab/packages
-[ ! -d "$old/usr" ] || mount --bind -o ro "$old" opt/lab/old
-mount --bind "$checkout" project
+if [ -d "$old/usr" ]; then
+  mount --bind -o ro "$old" opt/lab/old
+  # The older HTCondor needs only its own two libraries, whose names carry its version.
+  ln -sr opt/lab/old/usr/lib/lib{classad.so.,condor_utils_}* usr/lib/
+fi
+if [ -z "$(find "$checkout" -maxdepth 0 ! -perm -o=rx; find "$checkout/gridmgr" ! -perm -o=r)" ]; then
+  mount --bind "$checkout" project
+else # the test users could not read this checkout, so they get a copy
+  mkdir -p "$checkout/build"
+  cp -a "$checkout/." project
+  chmod -R a+rX project
+  mount --bind "$checkout/build" project/build
+fi
 mount -t proc proc proc
 mount -t sysfs -o ro sysfs sys
 mount --rbind /dev dev
@@ -34,13 +45,14 @@ cd /project
 umount -l /opt/lab/host
 
 hostname localhost
+rm -f /etc/hosts /etc/resolv.conf
 echo '127.0.0.1 localhost' >/etc/hosts
 : >/etc/resolv.conf
 ip link set lo up
 ip addr add 127.0.0.2/8 dev lo # getaddrinfo() gives Slurm nothing while 127.0.0.1 is the only address
 id vo20 >/dev/null 2>&1 || eval "$add_users"
 
-/usr/bin/python3 -m venv --without-pip /opt/venv
+/usr/bin/python3 -m venv --clear --without-pip /opt/venv
 site=$(echo /opt/venv/lib/python3*/site-packages)
 printf '/opt/lab/packages\n/project\n' >"$site/lab.pth"
 printf '#!/opt/venv/bin/python\nimport sys\nfrom gridmgr.__main__ import main\nsys.exit(main())\n' >/opt/venv/bin/gridmgr
@@ -51,4 +63,6 @@ python -m compileall -qq gridmgr </dev/null || true # other users cannot write b
 # No exec: this shell stays to reap orphans, and its exit ends every process in the lab.
 set +e
 "$@"
-exit $?
+status=$?
+[ -O /project ] || chown -Rh --from=root --reference=/project /project # after sudo, caches go to the user
+exit $status

@@ -5,6 +5,7 @@ This runs on a bare machine, so it uses the standard library alone.
 
 import fcntl
 import hashlib
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -23,7 +24,7 @@ DEBIAN_PACKAGES = {
         *("nordugrid-arc-arex", "nordugrid-arc-arcctl", "nordugrid-arc-client"),
         *("slurmctld", "slurmd", "slurm-client", "munge", "openssh-server", "openssh-client", "rsync"),
         *("systemd", "promtool", "git", "man-db"),
-        *("ca-certificates", "curl", "iproute2", "mount", "openssl", "procps", "strace"),
+        *("ca-certificates", "curl", "iproute2", "mount", "openssl", "procps", "strace", "util-linux-extra"),
     ],
     "trixie": ["condor"],
 }
@@ -83,10 +84,10 @@ def debian_mirror():
     return next((a for a in addresses if a.startswith("http") and a.endswith("/debian/")), None)
 
 
-def install_debootstrap():
-    if not shutil.which("debootstrap"):
-        step("updating apt's index", "apt-get", "update")
-        step("installing debootstrap", "apt-get", "install", "-y", "debootstrap", "debian-archive-keyring")
+def apt_install(*packages):
+    # One unreachable source fails the update, but the packages may well come from another.
+    subprocess.run(["apt-get", "update", "-qq"], stdout=sys.stderr, check=False)
+    step(f"installing {', '.join(packages)} on this machine", "apt-get", "install", "-y", *packages)
 
 
 def add_users_script():
@@ -98,6 +99,8 @@ def debian_root(suite):
     packages = DEBIAN_PACKAGES[suite]
 
     def build(root):
+        if not shutil.which("debootstrap"):
+            apt_install("debootstrap", "debian-archive-keyring")
         mirror = debian_mirror()
         # sid's script serves every suite, also one newer than this debootstrap.
         source = (mirror, "sid") if mirror else ()
@@ -109,15 +112,23 @@ def debian_root(suite):
         # No `apt-get update`: debootstrap's index is fresh, and apt refuses a mirror's expired copy.
         install = "apt-get install -y --no-install-recommends -o Dpkg::Options::=--force-unsafe-io"
         script = f"{install} {' '.join(packages)}; apt-get clean; {add_users_script()}"
-        step(f"{suite} 2/2: installing {', '.join(packages)}", *in_root(root, script))
+        step(f"{suite} 2/2: installing HTCondor and its neighbours", *in_root(root, script))
 
     return cached(suite, (packages, USERS), build)
 
 
+def require_python(version):
+    if [int(part) for part in version.split(".")] < [3, 11]:
+        sys.exit(f"lab: needs Python 3.11 or later, and found {version}")
+
+
 def host_venv():
     """A virtual environment for this machine's Python, with everything in the lock file."""
+    require_python(f"{sys.version_info.major}.{sys.version_info.minor}")
 
     def build(venv):
+        if not importlib.util.find_spec("ensurepip"):
+            apt_install("python3-venv")
         step("creating a virtual environment", sys.executable, "-m", "venv", venv)
         step("installing the lock file", venv / "bin/pip", "install", "--no-compile", "-r", LOCK_FILE)
 
@@ -127,6 +138,7 @@ def host_venv():
 def python_packages(root):
     """The lock file's packages for the Python in `root`, fetched from outside, where the index is set up."""
     version = (root / "usr/bin/python3").resolve().name.removeprefix("python")
+    require_python(version)
 
     def build(folder):
         pip = (host_venv() / "bin/pip", "install", "--no-compile", "--no-deps", "--only-binary=:all:")

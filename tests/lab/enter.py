@@ -17,7 +17,6 @@ from pathlib import Path
 from tests.lab import cache
 
 PARTS = Path("/opt/lab")
-OLD_SUITE = "trixie"
 ASSEMBLE = Path(__file__).with_name("assemble.sh")
 PASSED_ON = ("TERM", "COLUMNS", "NO_COLOR", "FORCE_COLOR", "CI", "LAB_", "PYTEST_", "HYPOTHESIS_")
 
@@ -35,14 +34,15 @@ def prepare():
     os.umask(0o022)
     spare = cache.CACHE / "spare"
     if not spare.exists():
-        cache.say(f"the first run needs the network, a few minutes and 2.5 GB in {cache.CACHE}")
+        cache.say(f"the first run needs the network, a few minutes and 2 GB in {cache.CACHE}")
         spare.mkdir(parents=True, exist_ok=True)
-    if shutil.which("condor_master"):
+    if not shutil.which("pivot_root", path=environment()["PATH"]):
+        cache.apt_install("util-linux-extra")
+    if shutil.which("condor_master") and not os.environ.get("LAB_DEBIAN"):
         cache.say("using this machine's HTCondor, in a throw-away view of this machine")
         return [Path("/"), cache.python_packages(Path("/")), spare, spare]
-    cache.install_debootstrap()
     base = cache.debian_root("forky")
-    return [base, cache.python_packages(base), spare, spare]
+    return [base, cache.python_packages(base), cache.debian_root("trixie"), spare]
 
 
 def environment():

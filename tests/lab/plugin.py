@@ -1,6 +1,7 @@
 """pytest hooks: a lab for each parallel worker, and the daemons' logs after a failure."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,13 @@ from tests.lab.pool import Pool
 WORKERS_PER_CORE = 3  # tests mostly wait for daemons
 MOST_WORKERS = 12
 SHOWN_LOGS = {"gridmgr.log": 60, "SchedLog": 15, "GridmanagerLog.*": 15, "ShadowLog": 5, "master.out": 5}
+MARKED_PROGRAMS = {"arc": "arcctl", "slurm": "slurmctld", "systemd": "systemctl"}
+
+
+def pytest_runtest_setup(item):
+    for marker, program in MARKED_PROGRAMS.items():
+        if item.get_closest_marker(marker) and not shutil.which(program):
+            pytest.skip(f"needs {program}: `make test LAB_DEBIAN=1` has it")
 
 
 def pytest_xdist_auto_num_workers(config):

@@ -12,6 +12,7 @@ from pathlib import Path
 import classad2
 import htcondor2
 import psutil
+import pytest
 
 from tests.lab import knobs, processes
 from tests.lab.job import Job
@@ -50,6 +51,9 @@ class Pool:
     running = []  # noqa: RUF012
 
     def __init__(self, name="pool", config="", *, slots=0, owner=None, version=None, brisk=True, port=None):
+        release = RELEASES[version]
+        if not release.exists():
+            pytest.skip(f"needs HTCondor {version}: `make test LAB_DEBIAN=1` has it")
         self.name, self.slots, self.owner = name, slots, owner
         self.port = port or next(PORTS)
         self.schedd_name = f"{name}@localhost"
@@ -62,7 +66,6 @@ class Pool:
         for folder in ("log", "spool", "execute", "lock", "run", "config.d"):
             (self.dir / folder).mkdir()
             shutil.chown(self.dir / folder, owner or "condor", owner or "condor")
-        release = RELEASES[version]
         base = knobs.COMMON + (knobs.SLOTS if slots else "") + (knobs.BRISK if brisk else "")
         self.config_file.write_text(
             base.format(dir=self.dir, port=self.port, name=name, slots=slots, release=release)
@@ -250,3 +253,13 @@ class Pool:
             for cluster, first, last in re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)", ranges, re.MULTILINE)
             for proc in range(int(first), int(last) + 1)
         ]
+
+    def remove_all_jobs(self):
+        """Empty the queue, once its grid manager has let go of each job."""
+        if self.count():
+            self.run("condor_rm", "-all", check=False)
+            wait_until(
+                lambda: not self.count('Managed == "External"'), "the manager lets removed jobs go", 30
+            )
+            self.run("condor_rm", "-all", "-forcex", check=False)
+            wait_until(lambda: not self.count(), f"the queue of {self.name} is empty", 30)

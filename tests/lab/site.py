@@ -163,3 +163,8 @@ class Site:
     def submit(self, extra="", **options):
         (job,) = self.submit_many(1, extra, **options)
         return job
+
+    def remove_all_jobs(self):
+        """Empty the queues, the local one first, so that the manager cancels its own remote copies."""
+        for pool in (self.local, *self.ces):
+            pool.remove_all_jobs()
