@@ -23,7 +23,7 @@ lint:
 	$(TOOLS)/ruff check
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/mypy
-	if grep -q tool.importlinter pyproject.toml; then $(TOOLS)/lint-imports; fi
+	$(TOOLS)/lint-imports --no-logo
 
 lock:
 	uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
