@@ -1,0 +1,149 @@
+"""A job's description in ADL, the XML language that ARC reads."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, register_namespace, tostring
+
+from gridmgr.backends import evaluate, sandbox
+from gridmgr.backends.arc import manifest
+from gridmgr.backends.contract import Job
+from gridmgr.model.ads import Ad
+
+ADL = "http://www.eu-emi.eu/es/2010/12/adl"
+NORDUGRID = "http://www.nordugrid.org/es/2011/12/nordugrid-adl"
+LARGEST = 5 << 20  # ARC's own default limit
+DEEPEST = 16
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+register_namespace("ng-adl", NORDUGRID)
+
+
+def job_name(tag: str) -> str:
+    """The tag in characters that pass unchanged through ARC's files and a batch system's."""
+    return quote(tag, safe="#@")
+
+
+def describe(job: Job, delegation: str = "") -> bytes:
+    root = Element("ActivityDescription", xmlns=ADL)
+    _add(SubElement(root, "ActivityIdentification"), "Name", job_name(job.handle.tag))
+    root.extend((_application(job.ad), _resources(job.ad), _staging(job.ad, delegation)))
+    text = tostring(root, encoding="unicode")
+    if found := _NOT_XML.search(text):
+        around = text[max(0, found.start() - 30) : found.end() + 30]
+        raise sandbox.bad_job(f"ARC takes only UTF-8 text without control characters, not {around!r}")
+    if len(data := text.replace("\r", "&#13;").encode()) > LARGEST:
+        raise sandbox.bad_job(f"The job's ARC description is over {LARGEST} bytes")
+    return data
+
+
+def bundle(descriptions: Iterable[bytes]) -> bytes:
+    return b"<ActivityDescriptions>" + b"".join(descriptions) + b"</ActivityDescriptions>"
+
+
+def name_in(description: bytes) -> str | None:
+    """The job name in a description that `describe` wrote, where it is the first text."""
+    found = re.search(rb"<ActivityIdentification><Name>([!-;=-~]*)<", description)
+    return found[1].decode() if found else None
+
+
+def _application(ad: Ad) -> Element:
+    section = Element("Application")
+    executable = SubElement(section, "Executable")
+    program = sandbox.executable(ad)
+    _add(executable, "Path", program.name if sandbox.flag(ad, "TransferExecutable", True) else program)
+    for argument in sandbox.arguments(ad):
+        _add(executable, "Argument", argument)
+    if stdin := sandbox.stream(ad, "In"):
+        _add(section, "Input", PurePosixPath(stdin).name)
+    for tag, (attribute, _, name) in zip(("Output", "Error"), manifest.STREAMS, strict=True):
+        if sandbox.stream(ad, attribute):
+            _add(section, tag, name)
+    for name, value in sandbox.environment(ad).items():
+        variable = SubElement(section, "Environment")
+        _add(variable, "Name", name)
+        _add(variable, "Value", value)
+    section.extend(_users_xml(ad, "ArcApplication"))
+    return section
+
+
+def _resources(ad: Ad) -> Element:
+    """What ArcResources says wins over what the usual attributes say."""
+    section = Element("Resources")
+    section.extend(_users_xml(ad, "ArcResources"))
+    if (cpus := _number(ad, "RequestCpus")) > 1:
+        slots = _ensure(section, "SlotRequirement")
+        _ensure(slots, "NumberOfSlots", cpus)
+        _ensure(slots, "SlotsPerHost", cpus)
+    if megabytes := _number(ad, "RequestMemory"):
+        _ensure(section, "IndividualPhysicalMemory", megabytes << 20)
+    if queue := evaluate.text(ad, "BatchQueue"):
+        _ensure(section, "QueueName", queue)
+    for name, *options in map(str.split, sandbox.file_list(ad, "ArcRte")):
+        runtime = SubElement(section, "RuntimeEnvironment")
+        _add(runtime, "Name", name)
+        for option in options:
+            _add(runtime, "Option", option)
+    return section
+
+
+def _staging(ad: Ad, delegation: str) -> Element:
+    section = Element("DataStaging")
+    users = _users_xml(ad, "ArcDataStaging")
+    described = {(element.tag, element.findtext("Name")) for element in users}
+    if delegation:
+        _add(section, f"{{{NORDUGRID}}}DelegationID", delegation)
+    for source in manifest.inputs(ad).files:
+        if not (source.url and ("InputFile", source.name) in described):
+            element = _file(section, "InputFile", source.name, "Source", source.url)
+            if source.executable:
+                _add(element, "IsExecutable", "true")
+    for target in manifest.outputs(ad):
+        if not (target.url and ("OutputFile", target.name) in described):
+            _file(section, "OutputFile", target.name, "Target", target.url)
+    section.extend(users)
+    return section
+
+
+def _file(section: Element, tag: str, name: str, other_end: str, url: str) -> Element:
+    element = SubElement(section, tag)
+    _add(element, "Name", name)
+    if url:
+        _add(SubElement(element, other_end), "URI", url)
+    return element
+
+
+def _users_xml(ad: Ad, attribute: str) -> list[Element]:
+    """The attribute's elements. Parsed apart, they cannot reach out of their section or their job."""
+    if not (text := evaluate.text(ad, attribute)):
+        return []
+    if len(text) > LARGEST:
+        raise sandbox.bad_job(f"{attribute} is over {LARGEST} bytes")
+    try:
+        elements = list(fromstring(f'<{attribute} xmlns:ng-adl="{NORDUGRID}">{text}</{attribute}>'))
+    except (ParseError, ValueError) as error:
+        raise sandbox.bad_job(f"{attribute} is not well-formed XML: {error}") from error
+    level = elements
+    for _ in range(DEEPEST):
+        level = [child for element in level for child in element]
+    if level:
+        raise sandbox.bad_job(f"{attribute} is nested more than {DEEPEST} deep")
+    return elements
+
+
+def _number(ad: Ad, name: str) -> int:
+    value = evaluate.value(ad, name)
+    return int(value) if isinstance(value, int | float) and 0 < value < 1 << 40 else 0
+
+
+def _add(parent: Element, tag: str, text: object) -> Element:
+    element = SubElement(parent, tag)
+    element.text = str(text)
+    return element
+
+
+def _ensure(parent: Element, tag: str, text: object = "") -> Element:
+    found = parent.find(tag)
+    return _add(parent, tag, text) if found is None else found

@@ -1,0 +1,207 @@
+"""The back end for `grid_resource = arc ...`."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from gridmgr.backends.arc import address, adl, removal, status
+from gridmgr.backends.arc.address import arc_id
+from gridmgr.backends.arc.connection import Connection
+from gridmgr.backends.arc.delegation import Delegations
+from gridmgr.backends.arc.rest import Item, Jobs, listed
+from gridmgr.backends.arc.tasks import each_of
+from gridmgr.backends.arc.transfer import Session
+from gridmgr.backends.contract import Access, Job
+from gridmgr.model.ads import Ad
+from gridmgr.model.failures import Cause, FailedError, Failure, Severity
+from gridmgr.model.remote import (
+    Accepted,
+    Changes,
+    Done,
+    Handle,
+    Missing,
+    Phase,
+    RemoteStatus,
+    Resource,
+    Target,
+)
+
+R = TypeVar("R")
+
+_LARGEST_SUBMIT = 32 << 20  # ARC reads no more than 100 MiB of a request
+# ARC gives every refusal of a new job status 500: only its words tell them apart.
+_NO_ROOM = ("No more jobs allowed", "New job submission is not allowed")
+_OWN_TROUBLE = re.compile(r"HTTP |Failed (to (allocate|create|find|store|write)|registering)")
+
+
+class ArcBackend:
+    def __init__(self, resource: Resource, access: Access) -> None:
+        self._resource = resource
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # keeps connections between calls
+        self._connection = Connection(address.base_url(resource), access)
+        self._jobs = Jobs(self._connection)
+        self._delegations = Delegations(self._connection, access.proxy) if access.proxy else None
+        self._proofs = removal.Proofs(access.folder, resource.name)
+
+    @staticmethod
+    def describe(ad: Ad) -> Target:
+        return address.describe(ad)
+
+    def preview(self, job: Job) -> str:
+        return adl.describe(job, "DELEGATION" if self._delegations else "").decode()
+
+    def ping(self) -> None:
+        self._run(self._jobs.ping)
+
+    def submit(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
+        return self._run(lambda: self._submit(jobs))
+
+    def stage_in(self, jobs: Sequence[Job]) -> list[Done | Failure]:
+        async def send(session: Session, job: Job) -> Done:
+            await session.send(job.ad)
+            return Done(status=status.just_staged(job.handle))
+
+        return self._run(lambda: self._transfer(send, jobs, Cause.INPUT, "File stage-in failed"))
+
+    def recover(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
+        return self._run(lambda: self._recover(handles))
+
+    def poll(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure | None]:
+        results = self._run(lambda: status.statuses(self._jobs, handles))
+        return [
+            None if isinstance(result, RemoteStatus) and result.digest == handle.digest else result
+            for handle, result in zip(handles, results, strict=True)
+        ]
+
+    def changes(self, submitters: Sequence[str], cursor: str) -> Changes:
+        raise FailedError(Severity.FINAL, Cause.INTERNAL, "ARC CEs do not report changes")
+
+    def stage_out(self, jobs: Sequence[Job]) -> list[Done | Failure]:
+        async def fetch(session: Session, job: Job) -> Done:
+            await session.fetch(job.ad)
+            return Done()
+
+        return self._run(lambda: self._transfer(fetch, jobs, Cause.OUTPUT, "File stage-out failed"))
+
+    def suspend(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
+        return [
+            result if isinstance(result, Failure) else Missing(handle.remote_id or "")
+            for handle, result in zip(handles, self.cancel(handles), strict=True)
+        ]
+
+    def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs have no held jobs to release")] * len(
+            handles
+        )
+
+    def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        return self._run(lambda: self._cancel(handles))
+
+    def clean(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        failures = self._run(lambda: removal.clean(self._jobs, map(arc_id, handles)))
+        return [failures.get(arc_id(handle), Done()) for handle in handles]
+
+    def refresh_proxy(self, jobs: Sequence[Job]) -> list[Done | Failure]:
+        return self._run(lambda: self._refresh([arc_id(job.handle) for job in jobs]))
+
+    def renew_lease(self, handles: Sequence[Handle], expires: int) -> list[Done | Failure]:
+        return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs have no leases")] * len(handles)
+
+    def close(self) -> None:
+        with self._runner:
+            self._runner.run(self._connection.close())
+
+    def _run(self, operation: Callable[[], Awaitable[R]]) -> R:
+        async def prepared() -> R:
+            await self._connection.prepare()
+            return await operation()
+
+        try:
+            return self._runner.run(prepared())
+        except FailedError:
+            if self._delegations:
+                self._delegations.forget()
+            raise
+
+    async def _submit(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
+        delegation = await self._delegations.current() if self._delegations else ""
+        results: dict[int, Accepted | Failure] = {}
+        prefixes: dict[int, str] = {}
+        batch: dict[int, bytes] = {}
+        size = 0
+        for place, job in enumerate(jobs):
+            try:
+                prefixes[place] = address.id_prefix(job.ad, self._resource)
+                batch[place] = adl.describe(job, delegation)
+                size += len(batch[place])
+            except FailedError as error:
+                results[place] = error.failure
+            if batch and (size > _LARGEST_SUBMIT or place == len(jobs) - 1):
+                for sent, item in zip(batch, await self._jobs.create(list(batch.values())), strict=True):
+                    results[sent] = Accepted(prefixes[sent] + item.id) if item.ok else _refusal(item)
+                batch, size = {}, 0
+        return [results[place] for place in range(len(jobs))]
+
+    async def _transfer(
+        self, move: Callable[[Session, Job], Awaitable[Done]], jobs: Sequence[Job], cause: Cause, phrase: str
+    ) -> list[Done | Failure]:
+        async def one(job: Job) -> Done:
+            try:
+                return await move(Session(self._connection, arc_id(job.handle)), job)
+            except FailedError as error:
+                if error.failure.severity is not Severity.OUTAGE:
+                    raise
+                await self._jobs.ping()  # if the CE answers, one job's files must not stop all the others
+                raise FailedError(Severity.RETRY, cause, f"{phrase}: {error}") from error
+
+        return await each_of(one, jobs)
+
+    async def _recover(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
+        ids = [arc_id(handle) for handle in handles]
+        results = await status.statuses(self._jobs, handles)
+        suspects = [
+            job
+            for job, result in zip(ids, results, strict=True)
+            if isinstance(result, RemoteStatus) and _may_lack_input(result) and job not in self._proofs
+        ]
+        unsettled = await removal.drop_half_staged(self._jobs, self._proofs, suspects)
+        proven = {job for job in ids if job in self._proofs}
+        unsettled |= await removal.clean(self._jobs, proven)
+        detail = "its input never arrived"
+        return [
+            unsettled.get(job) or (Missing(handle.remote_id or "", True, detail) if job in proven else result)
+            for handle, job, result in zip(handles, ids, results, strict=True)
+        ]
+
+    async def _cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        found = await removal.find(self._jobs, {handle.tag for handle in handles if not handle.remote_id})
+        copies = [[arc_id(handle)] if handle.remote_id else found[handle.tag] for handle in handles]
+        failures = await removal.cancel(self._jobs, [job for ids in copies for job in ids])
+        return [next((failures[job] for job in ids if job in failures), Done()) for ids in copies]
+
+    async def _refresh(self, ids: list[str]) -> list[Done | Failure]:
+        """The CE says which delegations the jobs use, so those of an earlier manager are renewed too."""
+        if not self._delegations:
+            return [Done()] * len(ids)
+        items = await self._jobs.act("delegations", ids)
+        used = list({delegation for item in items.values() for delegation in listed(item.delegation_id)})
+        renewed = dict(zip(used, await each_of(self._delegations.renew, used), strict=True))
+
+        def result(item: Item) -> Done | Failure:
+            if not (item.ok or item.gone):
+                return item.failure("ARC_DELEGATION_RENEW")
+            return next(filter(None, map(renewed.get, listed(item.delegation_id))), Done())
+
+        return [result(items[job]) for job in ids]
+
+
+def _may_lack_input(seen: RemoteStatus) -> bool:
+    """A copy that a stopped recovery has killed, or that ARC gave up waiting for, is failing or failed."""
+    return seen.phase is Phase.FAILED or seen.word in (*status.WAITING, "KILLING", "FINISHING")
+
+
+def _refusal(item: Item) -> Failure:
+    if any(phrase in item.reason for phrase in _NO_ROOM):
+        return item.failure("ARC_JOB_NEW", Severity.BUSY)
+    return item.failure("ARC_JOB_NEW", Severity.RETRY if _OWN_TROUBLE.match(item.reason) else Severity.FINAL)

@@ -1,0 +1,159 @@
+"""HTTPS to one CE with one credential: trust, deadlines, size limits, and what each error means."""
+
+import asyncio
+import os
+import re
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import htcondor2
+import httpx
+
+from gridmgr.backends.contract import Access
+from gridmgr.model.failures import Cause, FailedError, Severity
+
+CONNECTIONS = 8
+CONNECT_SECONDS = 15.0
+CALL_SECONDS = 120.0  # for a whole request; in a transfer, for each CHUNK
+CHUNK = 256 << 10
+LARGEST_REPLY = 16 << 20
+GRID_CA_FOLDER = "/etc/grid-security/certificates"
+
+_TOKEN = re.compile(rb"[!-~]+")
+_NO_ACCOUNT = "User can't be assigned configuration"  # ARC's words, with status 500, for a stranger
+
+
+class Exchange(NamedTuple):
+    response: httpx.Response
+    progress: Callable[[], None]  # starts the deadline afresh
+
+
+def outage(reason: str) -> FailedError:
+    return FailedError(Severity.OUTAGE, Cause.UNREACHABLE, reason)
+
+
+def words(response: httpx.Response) -> str:
+    """ARC puts its explanation in the status line."""
+    return f"HTTP {response.status_code} {response.reason_phrase[:500]}"
+
+
+def version_of(path: Path) -> tuple[int, int]:
+    """Changes when a kept credential is renewed."""
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+class Connection:
+    """Redirects are never followed, so a credential goes only to the host that the job names."""
+
+    def __init__(self, base_url: str, access: Access) -> None:
+        self._base_url = base_url
+        self._access = access
+        self._client: httpx.AsyncClient | None = None
+        self._proxy_version: tuple[int, int] | None = None
+        self._lanes = asyncio.Semaphore(CONNECTIONS)  # waiting here does not count against a deadline
+        self._credential = "token" if access.token else "proxy"
+
+    async def prepare(self) -> None:
+        """Take up a renewed credential. Called only while no request is under way."""
+        proxy, token = self._access.proxy, self._access.token
+        if not (proxy or token):
+            raise FailedError(Severity.FINAL, Cause.CREDENTIAL, "ARC job has no credentials")
+        presented = None if token else proxy
+        try:
+            version = version_of(presented) if presented else None
+            if self._client is None or version != self._proxy_version:
+                await self.close()
+                self._client, self._proxy_version = _new_client(presented), version
+            if token:
+                self._client.headers["Authorization"] = _bearer(token)
+        except (OSError, ValueError) as error:
+            reason = f"Cannot use the {self._credential}: {error}"
+            raise FailedError(Severity.OUTAGE, Cause.CREDENTIAL, reason) from error
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.aclose()
+            self._client = None
+
+    @asynccontextmanager
+    async def exchange(
+        self,
+        call: str,
+        method: str,
+        path: str,
+        body: Callable[[Callable[[], None]], dict[str, Any]] = lambda _: {},
+    ) -> AsyncIterator[Exchange]:
+        """One request, with its reply unread. `body(progress)` gives httpx's arguments for what is sent."""
+        assert self._client is not None
+        clock = asyncio.get_running_loop().time
+        try:
+            async with self._lanes, asyncio.timeout(CALL_SECONDS) as deadline:
+
+                def progress() -> None:
+                    deadline.reschedule(clock() + CALL_SECONDS)
+
+                url = f"{self._base_url}/{path}"
+                async with self._client.stream(method, url, **body(progress)) as response:
+                    self._check(call, response)
+                    yield Exchange(response, progress)
+        except (TimeoutError, httpx.TimeoutException) as error:
+            raise outage(f"{call} timed out") from error
+        except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
+            detail = str(error)[:500] or type(error).__name__
+            if "_ALERT_" in detail and not self._access.token:
+                raise self._refused(detail) from error
+            raise outage(f"{call} failed: {detail}") from error
+
+    async def request(self, call: str, method: str, path: str, **body: Any) -> tuple[httpx.Response, bytes]:
+        async with self.exchange(call, method, path, lambda _: body) as (response, _):
+            return response, await read(call, response)
+
+    def _check(self, call: str, response: httpx.Response) -> None:
+        if response.status_code in (401, 403) or _NO_ACCOUNT in response.reason_phrase:
+            raise self._refused(words(response))
+        if response.status_code in (429, 502, 503, 504):
+            raise outage(f"{call} failed: {words(response)}")
+        if 300 <= response.status_code < 400:
+            raise outage(f"{call} failed: {words(response)}, and redirects are not followed")
+
+    def _refused(self, detail: str) -> FailedError:
+        reason = f"The CE refused the {self._credential}: {detail}"
+        return FailedError(Severity.OUTAGE, Cause.CREDENTIAL_REFUSED, reason)
+
+
+async def read(call: str, response: httpx.Response) -> bytes:
+    """The reply's bytes as they were sent: nothing is decompressed."""
+    data = bytearray()
+    async for chunk in response.aiter_raw():
+        data += chunk
+        if len(data) > LARGEST_REPLY:
+            raise outage(f"{call} failed: the reply is over {LARGEST_REPLY} bytes")
+    return bytes(data)
+
+
+def _bearer(token: Path) -> str:
+    text = token.read_bytes().strip()
+    if not _TOKEN.fullmatch(text):
+        raise ValueError("it is not one word of ASCII")  # httpx would put it in its own error
+    return f"Bearer {text.decode()}"
+
+
+def _new_client(proxy: Path | None) -> httpx.AsyncClient:
+    # Not create_default_context: from Python 3.13 its strict checks refuse several grid CAs.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_default_verify_paths()
+    folder = htcondor2.param.get("GAHP_SSL_CADIR") or os.environ.get("X509_CERT_DIR") or GRID_CA_FOLDER
+    context.load_verify_locations(htcondor2.param.get("GAHP_SSL_CAFILE") or None, folder)
+    if proxy:
+        context.load_cert_chain(proxy, password="")
+    return httpx.AsyncClient(
+        verify=context,
+        trust_env=False,
+        headers={"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "gridmgr"},
+        timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+        limits=httpx.Limits(max_connections=CONNECTIONS, keepalive_expiry=30),
+    )

@@ -1,0 +1,134 @@
+"""Giving the CE a proxy of its own: it makes a key, and we sign it. No private key travels."""
+
+import time
+from base64 import b64decode
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+from gridmgr.backends.arc.address import ID
+from gridmgr.backends.arc.connection import Connection, version_of, words
+from gridmgr.model.failures import Cause, FailedError, Severity
+
+REUSE_SECONDS = 3600  # ARC drops a delegation that no job has used for a day
+_PROXY_INFO = x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14")
+# RFC 3820 ProxyCertInfo, with the policy language "inherit all" or Globus's "limited".
+_INHERIT_ALL = bytes.fromhex("300c300a06082b06010505071501")
+_LIMITED_LANGUAGE = bytes.fromhex("060b2b060104019b5001010109")
+_LIMITED = bytes.fromhex("300f300d") + _LIMITED_LANGUAGE
+_CLOCK_SKEW = timedelta(minutes=5)
+
+
+class Delegations:
+    """One delegation serves all the jobs that a worker submits with one proxy."""
+
+    def __init__(self, connection: Connection, proxy: Path) -> None:
+        self._connection = connection
+        self._proxy = proxy
+        self._current = ""
+        self._made = 0.0
+        self._version = (0, 0)
+
+    async def current(self) -> str:
+        try:
+            version = version_of(self._proxy)
+            if not self._current or version != self._version or time.monotonic() > self._made + REUSE_SECONDS:
+                response, request = await self._send("ARC_DELEGATION_NEW", "POST", "delegations?action=new")
+                # Only the id is taken from Location: the proxy goes to this CE whatever host that names.
+                made = response.headers.get("Location", "").rpartition("/")[2]
+                await self._answer("ARC_DELEGATION_NEW", made, request)
+                self._current, self._version, self._made = made, version, time.monotonic()
+        except (OSError, ValueError) as error:
+            raise _failed(error) from error
+        return self._current
+
+    def forget(self) -> None:
+        """After trouble, the CE may no longer have it."""
+        self._current = ""
+
+    async def renew(self, delegation: str) -> None:
+        try:
+            path = f"{_path(delegation)}?action=renew"
+            _, request = await self._send("ARC_DELEGATION_RENEW", "POST", path)
+            await self._answer("ARC_DELEGATION_RENEW", delegation, request)
+        except (OSError, ValueError) as error:
+            raise _failed(error) from error
+
+    async def _answer(self, call: str, delegation: str, request: bytes) -> None:
+        await self._send(call, "PUT", _path(delegation), sign(request, self._proxy.read_bytes()))
+
+    async def _send(
+        self, call: str, method: str, path: str, pem: bytes = b""
+    ) -> tuple[httpx.Response, bytes]:
+        headers = {"Content-Type": "application/x-pem-file"}
+        response, data = await self._connection.request(call, method, path, content=pem, headers=headers)
+        if not response.is_success:
+            raise ValueError(words(response))
+        return response, data
+
+
+def sign(request: bytes, proxy: bytes) -> bytes:
+    """The chain of a new proxy for the request's key, which lasts as long as ours. Raises ValueError."""
+    chain = x509.load_pem_x509_certificates(proxy)
+    try:
+        key = serialization.load_pem_private_key(proxy, password=None)
+        subject_key = serialization.load_der_public_key(_key_in(request))
+    except (TypeError, IndexError, UnsupportedAlgorithm) as error:
+        raise ValueError(f"unusable key or certificate request: {error}") from error
+    if not isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
+        raise ValueError("the proxy's key is neither RSA nor EC")
+    if not isinstance(subject_key, rsa.RSAPublicKey | ec.EllipticCurvePublicKey):
+        raise ValueError("the CE's key is neither RSA nor EC")
+    issuer, now = chain[0], datetime.now(UTC)
+    if (expires := min(link.not_valid_after_utc for link in chain)) <= now:
+        raise ValueError(f"the proxy expired at {expires:%Y-%m-%d %H:%M:%S} UTC")
+    serial = x509.random_serial_number() >> 96
+    own_name = x509.RelativeDistinguishedName([x509.NameAttribute(x509.NameOID.COMMON_NAME, str(serial))])
+    starts = max(now - _CLOCK_SKEW, issuer.not_valid_before_utc)
+    subject = x509.Name([*issuer.subject.rdns, own_name])
+    certificate = (
+        x509.CertificateBuilder(issuer.subject, subject, subject_key, serial, starts, expires)
+        .add_extension(x509.KeyUsage(True, False, True, False, False, False, False, False, False), True)
+        .add_extension(x509.UnrecognizedExtension(_PROXY_INFO, _policy(issuer)), True)
+        .sign(key, hashes.SHA256())
+    )
+    return b"".join(link.public_bytes(serialization.Encoding.PEM) for link in (certificate, *chain))
+
+
+def _policy(issuer: x509.Certificate) -> bytes:
+    """A limited proxy may sign only limited ones."""
+    own = b"".join(each.value.public_bytes() for each in issuer.extensions if each.oid == _PROXY_INFO)
+    return _LIMITED if _LIMITED_LANGUAGE in own else _INHERIT_ALL
+
+
+def _key_in(request: bytes) -> bytes:
+    """The request's SubjectPublicKeyInfo. ARC 6 gives requests a version that `cryptography` refuses."""
+    der = b64decode(b"".join(line for line in request.splitlines() if not line.startswith(b"-")))
+    place = _bounds(der, _bounds(der, 0)[0])[0]  # into the request, then into its signed part
+    for _ in ("version", "subject"):
+        place = _bounds(der, place)[1]
+    return der[place : _bounds(der, place)[1]]
+
+
+def _bounds(der: bytes, place: int) -> tuple[int, int]:
+    """Where the content of the DER element at `place` starts and ends."""
+    start, length = place + 2, der[place + 1]
+    if length & 0x80:
+        start += length & 0x7F
+        length = int.from_bytes(der[place + 2 : start])
+    return start, start + length
+
+
+def _path(delegation: str) -> str:
+    if not ID.fullmatch(delegation):
+        raise ValueError("the CE gave a malformed delegation id")
+    return f"delegations/{delegation}"
+
+
+def _failed(error: Exception) -> FailedError:
+    return FailedError(Severity.RETRY, Cause.CREDENTIAL, f"Proxy delegation failed: {error}")

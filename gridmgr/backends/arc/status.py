@@ -1,0 +1,108 @@
+"""From ARC's states and records to a copy's status.
+
+ARC answers from a record that its information system rewrites about once a minute. Until a job has one,
+ARC answers from the job's live state, which says less: no exit code, and RUNNING for a queued job too.
+"""
+
+import re
+from collections.abc import Sequence
+from zlib import crc32
+
+import msgspec
+
+from gridmgr.backends.arc.address import arc_id
+from gridmgr.backends.arc.rest import Activity, Item, Jobs, listed
+from gridmgr.backends.arc.tasks import each_of
+from gridmgr.model.failures import Failure
+from gridmgr.model.remote import Handle, Missing, Phase, RemoteStatus
+
+WAITING = ("ACCEPTING", "ACCEPTED", "PREPARING")
+FINAL = ("FINISHED", "FAILED", "KILLED", "WIPED")
+_IDLE = (*WAITING, "PREPARED", "SUBMITTING", "QUEUING", "HELD")
+_RUNNING = ("RUNNING", "EXITINGLRMS", "EXECUTED", "FINISHING")
+_NUMBER = re.compile(r"-?[0-9]{1,15}")
+_LONGEST_TEXT = 2000
+
+
+async def statuses(jobs: Jobs, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
+    """One request for them all, and one more for those that have just started or ended."""
+    items = await jobs.act("status", map(arc_id, handles))
+    # ARC also says 404 when it fails to read a job's files, so that is asked a second time.
+    items |= await jobs.act("status", [job for job, item in items.items() if item.gone])
+    unclear = [arc_id(handle) for handle in handles if _needs_record(handle, items[arc_id(handle)])]
+    records = await jobs.act("info", unclear)
+
+    async def translate(handle: Handle) -> RemoteStatus | Missing | Failure:
+        job = arc_id(handle)
+        item, record = items[job], records.get(job)
+        if item.gone:
+            return Missing(handle.remote_id or "", detail="the CE does not know the job")
+        if not item.ok:
+            return item.failure("ARC_JOB_STATUS")
+        if item.state in FINAL:
+            activity = record.activity if record else Activity()
+            return _ended(handle, item.state, await _with_result(jobs, job, activity))
+        queued_perhaps = record is not None and record.activity.provisional and not _was_running(handle)
+        return _live(handle, "SUBMITTING" if queued_perhaps else item.state[:40])
+
+    return await each_of(translate, handles)
+
+
+def just_staged(handle: Handle) -> RemoteStatus:
+    return _live(handle, "ACCEPTING")
+
+
+def _needs_record(handle: Handle, item: Item) -> bool:
+    return item.ok and (item.state in FINAL or (item.state == "RUNNING" and not _was_running(handle)))
+
+
+def _was_running(handle: Handle) -> bool:
+    return bool(handle.digest & 1)
+
+
+def _sealed(status: RemoteStatus) -> RemoteStatus:
+    """The digest's lowest bit says that the copy runs, for the states that leave that open."""
+    digest = (crc32(msgspec.json.encode(status)) + 1) << 1 | (status.phase is Phase.RUNNING)
+    return msgspec.structs.replace(status, digest=digest)
+
+
+def _live(handle: Handle, word: str) -> RemoteStatus:
+    running = word in _RUNNING or (word not in _IDLE and _was_running(handle))
+    return _sealed(RemoteStatus(handle.remote_id or "", Phase.RUNNING if running else Phase.IDLE, word))
+
+
+async def _with_result(jobs: Jobs, job: str, activity: Activity) -> Activity:
+    """Where the record is behind, read the files that it is made from. Nothing is waited for."""
+    if activity.word in FINAL and (activity.exit_code != "" or activity.error):
+        return activity
+    report = (await jobs.diagnose(job, "diag") or b"").decode(errors="replace")
+    figures = {name: int(n) for name, n in re.findall(r"^(\w+)=([0-9]{1,12})", report, re.MULTILINE)}
+    failed = await jobs.diagnose(job, "failed") if figures.get("exitcode", 0) == 0 else None
+    return Activity(
+        error=(failed or b"")[:_LONGEST_TEXT].decode(errors="replace").splitlines(),
+        exit_code=figures.get("exitcode", ""),
+        used_total_wall_time=figures.get("WallTime", 0) * figures.get("Processors", 1),
+        cpu_time=figures.get("UserTime", 0) + figures.get("KernelTime", 0),
+    )
+
+
+def _ended(handle: Handle, word: str, activity: Activity) -> RemoteStatus:
+    """Some batch systems make a non-zero exit FAILED. FAILED after exit 0 is the CE's own trouble."""
+    remote_id, code = handle.remote_id or "", _number(activity.exit_code)
+    error = "; ".join(filter(None, listed(activity.error)))[:_LONGEST_TEXT]
+    nodes = listed(activity.execution_node)
+    notes = {"host": nodes[0][:255]} if nodes else {}
+    if code is None or not (word == "FINISHED" or (word == "FAILED" and code != 0)):
+        reason = f"ARC job failed: {error}" if error else "ARC job failed for unknown reason"
+        return _sealed(RemoteStatus(remote_id, Phase.FAILED, word, reason=reason, notes=notes))
+    attrs = {
+        "ExitBySignal": "false",  # ARC does not tell
+        "ExitCode": str(code),
+        "RemoteWallClockTime": str(_number(activity.used_total_wall_time) or 0),
+        "RemoteUserCpu": str(_number(activity.cpu_time) or 0),
+    }
+    return _sealed(RemoteStatus(remote_id, Phase.COMPLETED, word, attrs=attrs, notes=notes))
+
+
+def _number(value: int | str) -> int | None:
+    return int(value) if _NUMBER.fullmatch(str(value)) else None
