@@ -16,7 +16,8 @@ from gridmgr.workers.userlog.stories import count_events, extend, read_stories
 _NO_JOB = (-1, -1)
 _INFO_WIDTH = 256  # padded, so that the figures can grow in place
 _HEADER = re.compile(
-    rb"Global JobLog: ctime=\d+ id=\S+ sequence=(?P<sequence>\d+) (?P<figures>size=\d+ events=(?P<events>\d+))"
+    rb"Global JobLog: ctime=\d+ id=\S+ sequence=(?P<sequence>\d+) "
+    rb"(?P<figures>size=\d+ events=(?P<events>\d+))"
     rb"(?P<rest> offset=(?P<offset>\d+) event_off=(?P<event_off>\d+) .*?(?:>|&gt;)) +"
 )
 
@@ -38,7 +39,8 @@ class EventLog:
             return
         moment = "{}.{}".format(*divmod(time.time_ns() // 1000, 10**6))
         info = (
-            f"Global JobLog: ctime={int(time.time())} id={os.getuid()}.{os.getpid()}.{moment}.{sequence}.{moment}"
+            f"Global JobLog: ctime={int(time.time())}"
+            f" id={os.getuid()}.{os.getpid()}.{moment}.{sequence}.{moment}"
             f" sequence={sequence} size=0 events=0 offset={offset} event_off={event_off}"
             f" max_rotation={self._rotations} creator_name=<>"
         )

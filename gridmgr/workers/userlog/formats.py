@@ -81,7 +81,8 @@ class Format:
     def render(self, event: Event, job: Job) -> bytes:
         if self.syntax is Syntax.TEXT:
             subproc = "000" if job[0] >= 0 else "-01"
-            return f"{event.number:03} ({job[0]:03}.{job[1]:03}.{subproc}) {self._stamp} {event.body}...\n".encode()
+            header = f"{event.number:03} ({job[0]:03}.{job[1]:03}.{subproc}) {self._stamp}"
+            return f"{header} {event.body}...\n".encode()
         fields = merge(event.fields, self.header_fields(event, job))
         names = sorted(fields, key=lambda name: (len(name), name.lower()))  # a ClassAd's own order
         if self.syntax is Syntax.XML:
