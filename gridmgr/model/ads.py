@@ -17,6 +17,7 @@ NOT_UTF8 = "\0"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _BARE_QUOTE = re.compile(r'(?<!\\)"')
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
+_REAL = re.compile(r"-?[0-9]{1,19}(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
 
 
 class JobStatus(IntEnum):
@@ -88,6 +89,10 @@ class Ad:
     def integer(self, name: str, default: int = 0) -> int:
         raw = self.raw(name)
         return int(raw) if raw is not None and _INTEGER.fullmatch(raw) else default
+
+    def real(self, name: str) -> float:
+        raw = self.raw(name)
+        return float(raw) if raw is not None and _REAL.fullmatch(raw) else 0.0
 
     def is_true(self, name: str) -> bool:
         raw = self.raw(name)

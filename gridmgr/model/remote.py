@@ -55,6 +55,7 @@ class Handle(Struct, frozen=True, array_like=True, gc=False):
     tag: str
     remote_id: str | None  # a whole GridJobId; None stands for every copy with the tag
     digest: int = 0  # of the status seen last
+    intent_at: int = 0  # when an intent id was saved, just before its submit; 0 if that is not known
 
 
 class Parcel(Struct, frozen=True, array_like=True, gc=False):

@@ -1,0 +1,166 @@
+"""What a job learns from the answer to its request. Most answers lead back to GM_START."""
+
+from msgspec.structs import replace
+
+from gridmgr.lifecycle import runs, saves
+from gridmgr.lifecycle.choices import go, submit
+from gridmgr.lifecycle.job import Copy, Goal, Hold, Job, State
+from gridmgr.lifecycle.messages import Answer, Remote, Step, Withdrawn
+from gridmgr.model.ads import Ad
+from gridmgr.model.attributes import DISCARD
+from gridmgr.model.calls import Action, Verdict
+from gridmgr.model.failures import Cause, Failure, Severity
+from gridmgr.model.remote import Accepted, Done, Missing, Phase, RemoteStatus, Route
+
+MAX_TRIES = 6  # about a minute of trying, for what may pass
+MAX_PAUSE = 120
+VANISHED = "Job disappeared from remote schedd"
+
+_SUBMITTING = (State.GM_SUBMIT, State.GM_SUBMIT_SAVE, State.GM_STAGE_IN)
+_UNSETTLING = (State.GM_STAGE_OUT, State.GM_RELEASE_REMOTE_JOB, State.GM_HOLD_REMOTE_JOB)
+
+
+def answer(job: Job, event: Answer, ad: Ad | None, now: float) -> Step:
+    match event:
+        case Done():
+            return _done(job, event, now)
+        case Route():
+            return _routed(job, event, ad)
+        case Accepted():
+            return _accepted(job, event.remote_id, ad)
+        case RemoteStatus():
+            job = replace(job, suspended=job.state is State.GM_HOLD_REMOTE_JOB)
+            return _again(observed(job, event), describe(event))
+        case Missing():
+            return _missing(job, event)
+        case Verdict():
+            return _judged(job, event, ad, now)
+        case Failure():
+            return _failed(job, event, now)
+        case Withdrawn():
+            # A submit that was never sent made no copy.
+            return _again(replace(job, copy=Copy.NONE) if job.state is State.GM_SUBMIT else job)
+
+
+def observed(job: Job, status: RemoteStatus) -> Job:
+    return replace(job, copy=Copy.LIVE, remote_id=status.remote_id, remote=status, unsaved=True)
+
+
+def describe(status: RemoteStatus) -> str:
+    return f"the CE says {status.word}" + (f": {status.reason}" if status.reason else "")
+
+
+def _again(job: Job, reason: str = "") -> Step:
+    return go(job, State.GM_START, None, reason)
+
+
+def _done(job: Job, done: Done, now: float) -> Step:
+    match job.state:
+        case State.GM_UNSUBMITTED:
+            return _again(replace(job, admitted=True))
+        case State.GM_SAVE_SANDBOX_ID:
+            return submit(job)
+        case State.GM_SUBMIT_SAVE if job.goal is Goal.GONE:
+            return _again(job)
+        case State.GM_SUBMIT_SAVE:
+            # Even if the job is now held or removed: to leave it out would spoil its whole batch.
+            return go(job, State.GM_STAGE_IN, Remote.STAGE_IN)
+        case State.GM_STAGE_IN | State.GM_RELEASE_REMOTE_JOB:
+            status = done.status or RemoteStatus(job.remote_id or "", Phase.IDLE, "IDLE")
+            status = replace(status, attrs=status.attrs | done.attrs)
+            reason = "input staged" if job.state is State.GM_STAGE_IN else "released at the CE"
+            return _again(replace(observed(job, status), staged_at=now, failure=None, tries=0), reason)
+        case State.GM_STATUS_SAVE:
+            return _again(replace(job, caught_up=job.caught_up or job.goal is Goal.RUN))
+        case State.GM_STAGE_OUT:
+            return _again(_fetched(job, done), "output is in place")
+        case State.GM_DONE_COMMIT | State.GM_CANCEL | State.GM_CLEAR_REQUEST:
+            job = replace(job, copy=Copy.NONE, remote=None, admitted=False)
+            return _again(job, "nothing is left at the CE")
+        case State.GM_CLEAR_SAVE:
+            return _again(replace(job, remote_id=None))
+        case State.GM_HOLD:
+            return _again(replace(job, hold=None))
+        case State.GM_HAND_BACK:
+            return go(job, State.GM_END, None)
+        case _:
+            return _again(job)
+
+
+def _fetched(job: Job, done: Done) -> Job:
+    remote = done.status or job.remote
+    if remote and (done.attrs or done.status):
+        job = replace(job, remote=replace(remote, attrs=remote.attrs | done.attrs), unsaved=True)
+    return replace(job, copy=Copy.FETCHED)
+
+
+def _routed(job: Job, route: Route, ad: Ad | None) -> Step:
+    remote_id = route.target.remote_id
+    job = replace(job, inspected=True, admitted=False, remote=None, remote_id=remote_id)
+    if route.problem and job.goal is Goal.RUN:
+        job = replace(job, hold=Hold(route.problem.cause, route.problem.reason))
+    if route.problem and remote_id is None:
+        # With no credential there is no asking after a stray copy; the orphan list knows of any.
+        return _again(replace(job, route=None), route.problem.reason)
+    if remote_id:
+        copy = Copy.SPENT if ad is not None and ad.has(DISCARD) else Copy.UNSURE
+    else:
+        copy = Copy.NONE if job.copy is Copy.NONE else Copy.SPENT
+    return _again(replace(job, route=route, copy=copy))
+
+
+def _accepted(job: Job, remote_id: str, ad: Ad | None) -> Step:
+    assert job.route is not None
+    save = saves.remote_id(ad or Ad(), job.route, remote_id)
+    job = replace(job, copy=Copy.UNSURE, remote_id=remote_id)
+    return go(job, State.GM_SUBMIT_SAVE, save, f"accepted as {remote_id}")
+
+
+def _missing(job: Job, missing: Missing) -> Step:
+    if job.state is State.GM_HOLD_REMOTE_JOB:
+        return _again(replace(job, copy=Copy.NONE, remote=None), "its copy is cancelled")
+    if missing.never_started:
+        return _again(replace(job, copy=Copy.NONE, remote=None, admitted=False), "its copy never started")
+    reason = f"{VANISHED}: {missing.detail}" if missing.detail else VANISHED
+    hold = Hold(Cause.VANISHED, reason, discard=True) if job.goal is Goal.RUN else None
+    return _again(replace(job, hold=hold), reason)
+
+
+def _judged(job: Job, verdict: Verdict, ad: Ad | None, now: float) -> Step:
+    if ad is None or job.goal is not Goal.RUN or job.remote is None:
+        return _again(job)
+    match verdict.action:
+        case Action.HOLD:
+            hold = Hold(Cause.EXIT_POLICY, verdict.reason, verdict.code, verdict.subcode, discard=True)
+            return _again(replace(job, hold=hold))
+        case Action.REQUEUE:
+            return go(job, State.GM_DONE_SAVE, saves.requeue(ad), "its exit policy runs it again")
+        case _:
+            # As under stock, a periodic removal that fires at exit lets the job complete.
+            attrs = runs.exit_attrs(job.remote) | runs.closing_statistics(ad, job.remote, now)
+            return go(job, State.GM_DONE_SAVE, saves.complete(attrs | saves.completions(ad), now))
+
+
+def _failed(job: Job, failure: Failure, now: float) -> Step:
+    state, counts = job.state, failure.severity is not Severity.OUTAGE
+    job = replace(job, failure=failure, tries=job.tries + counts)
+    if state is State.GM_STATUS_SAVE:
+        # A refused statistic must not keep the status itself from being saved.
+        if job.remote and job.remote.attrs and job.tries < MAX_TRIES:
+            job = replace(job, remote=replace(job.remote, attrs=runs.exit_only(job.remote)), unsaved=True)
+        return _again(job, failure.reason)
+    if state in _UNSETTLING:
+        job = replace(job, copy=Copy.UNSURE)
+    final = failure.severity is Severity.FINAL or (
+        failure.severity is Severity.RETRY and job.tries >= MAX_TRIES
+    )
+    if final and state is State.GM_INIT:
+        job = replace(job, inspected=True, route=None)
+    if final and job.goal in (Goal.RUN, Goal.HOLD) and state not in (State.GM_HOLD, State.GM_HAND_BACK):
+        hold = Hold(failure.cause, failure.reason, discard=state in _SUBMITTING)
+        return _again(replace(job, hold=hold), failure.reason)
+    # An outage needs no pause here: the endpoint keeps requests back until the CE answers.
+    pause = (
+        min(2 ** min(job.tries, 10), MAX_PAUSE) if counts and not (final and state is State.GM_INIT) else 0
+    )
+    return _again(replace(job, retry_at=now + pause), failure.reason)
