@@ -1,0 +1,205 @@
+"""A real ARC CE that runs jobs on this machine. A lab has room for one."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import zlib
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.lab import processes
+from tests.lab.issuer import Issuer
+from tests.lab.pki import HOUR, write_secret
+from tests.lab.pool import new_folder
+from tests.lab.waiting import wait_until
+
+PORT = 8443
+SCRIPTS = Path("/usr/share/arc")
+SERVICES = ("arc-arex-start", "arc-arex-ws-start")  # the job manager, and the REST interface
+CONFIG = """\
+[common]
+hostname = localhost
+[authgroup:lab]
+file = {dir}/subjects
+authtokens = * {issuer} * * *
+[mapping]
+map_to_user = lab griduser:griduser
+[lrms]
+lrms = fork
+[arex]
+controldir = {dir}/control
+sessiondir = {dir}/session
+runtimedir = {dir}/rte
+logfile = {dir}/arex.log
+wakeupperiod = 1
+{arex}
+[arex/ws]
+wsurl = https://localhost:{port}/arex
+logfile = {dir}/ws.log
+[arex/ws/jobs]
+allowaccess = lab
+[infosys]
+loglevel = 1
+[infosys/glue2]
+[infosys/cluster]
+[queue:fork]
+[queue:long]
+"""
+# The job sees LAB_RTE, with the options that it gave.
+RUNTIME_ENVIRONMENT = 'if [ "$1" = 1 ]; then shift; export LAB_RTE="on $*"; fi\n'
+# ARC has no settings for these waits.
+FASTER = {
+    "scan-fork-job": (r"(?m)^sleep \d+$", "sleep 0.5"),
+    "submit-fork-job": (r"sleep 1$", "sleep 0.1"),
+    "cancel-fork-job": (r"sleep 5$", "sleep 0.5"),
+}
+
+
+class ArcCe:
+    """`arex` is more lines for that block of arc.conf. Its records are rewritten every `info_seconds`."""
+
+    endpoint = f"localhost:{PORT}"
+    resource = f"arc {endpoint}"
+    users = ("alice", "bob")
+
+    def __init__(self, authority, arex="", info_seconds=2):
+        self.authority = authority
+        self.issuer = Issuer("https://localhost/arc/testjwt/lab")
+        self.dir = new_folder(prefix="arc")
+        self.services = []
+        self._configure(arex, info_seconds)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        processes.kill_all(self.processes)
+
+    def _configure(self, arex, info_seconds):
+        shutil.rmtree("/etc/arc.conf.d", ignore_errors=True)
+        config = CONFIG.format(dir=self.dir, port=PORT, issuer=self.issuer.url, arex=arex)
+        Path("/etc/arc.conf").write_text(config)
+        (self.dir / "subjects").write_text("".join(f'"{self.authority.user(u).dn}"\n' for u in self.users))
+        for name in ("ENV/LAB", "APPS/PILOT"):
+            (self.dir / "rte" / name).parent.mkdir(parents=True)
+            (self.dir / "rte" / name).write_text(RUNTIME_ENVIRONMENT)
+            (self.dir / "control/rte/enabled" / name).parent.mkdir(parents=True)
+            (self.dir / "control/rte/enabled" / name).symlink_to(self.dir / "rte" / name)
+        (self.dir / "control/rte/enabled/ENV/PROXY").symlink_to(SCRIPTS / "rte/ENV/PROXY")
+        trusted = self.dir / f"control/tokenissuers/{zlib.crc32(self.issuer.url.encode()):x}"
+        trusted.mkdir(parents=True)
+        (trusted / "issuer").write_text(self.issuer.url)
+        (trusted / "keys").write_text(json.dumps(self.issuer.keys))
+        (trusted / "metadata").write_text(json.dumps(self.issuer.metadata))
+        period = f"<arex:InfoproviderWakeupPeriod>{info_seconds * 10}</arex:InfoproviderWakeupPeriod>"
+        edits = FASTER | {SERVICES[0]: (r"(</arex:gmconfig>).*", rf"\1{period}")}
+        for name, (pattern, replacement) in edits.items():
+            script = SCRIPTS / name
+            script.write_text(re.sub(pattern, replacement, script.read_text(), flags=re.MULTILINE))
+
+    def start(self):
+        env = {**os.environ, "PATH": "/usr/sbin:/usr/bin", processes.MARK: str(self.dir)}
+        with open(self.dir / "start.log", "a") as log:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.services = [
+                subprocess.Popen([SCRIPTS / name, "-f"], env=env, **streams) for name in SERVICES
+            ]
+
+        def listens():
+            assert all(service.poll() is None for service in self.services), self.log("start.log")
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", PORT)) == 0 and (self.dir / "control/gm.fifo").exists()
+
+        wait_until(listens, "ARC listens", interval=0.1)
+        return self
+
+    def stop(self):
+        """SIGKILL the services. Jobs run on, and `start` brings the CE back."""
+        for service in self.services:
+            service.kill()
+            service.wait()
+        self.services = []
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Connections are accepted, and nothing is answered."""
+        interface = psutil.Process(self.services[-1].pid)
+        interface.suspend()
+        try:
+            yield
+        finally:
+            interface.resume()
+
+    def processes(self):
+        return processes.marked(str(self.dir))
+
+    def log(self, name="ws.log"):
+        return (self.dir / name).read_text(errors="replace")
+
+    def requests(self):
+        """How many REST requests the CE has had."""
+        return self.log().count("] Connection from ")
+
+    def jobs(self):
+        """The job manager's own state of each job that the CE holds, by ARC id."""
+        states = {}
+        for status in self.dir.glob("control/*/*.status"):
+            try:
+                states[status.stem] = status.read_text().strip()
+            except FileNotFoundError:  # on its way to another folder, or out
+                return self.jobs()
+        return states
+
+    def session(self, job):
+        """The job's folder at the CE. `job` is an ARC id or a whole GridJobId, here and below."""
+        return self.dir / "session" / job.split()[-1]
+
+    def control_file(self, job, name):
+        arc_id = job.split()[-1]
+        return self.dir.joinpath("control/jobs", *re.findall(".{1,3}", arc_id[:9]), arc_id[9:], name)
+
+    def description(self, job):
+        return self.control_file(job, "description").read_text()
+
+    def remove(self, *jobs):
+        """Kill and delete jobs, as the CE's administrator would, and wait until they are gone."""
+        ids = [job.split()[-1] for job in jobs]
+        for arc_id in ids:
+            for mark in ("cancel", "clean"):
+                (self.dir / f"control/accepting/{arc_id}.{mark}").touch()
+        wait_until(lambda: not self.jobs().keys() & ids, lambda: f"ARC drops {ids}, but has {self.jobs()}")
+
+    def proxy_file(self, user="alice", lifetime=12 * HOUR):
+        """A new file that belongs to `user`. Only the proxies of `users` are let in."""
+        return self._secret(user, self.authority.proxy(user, lifetime).pem)
+
+    def token_file(self, user="alice", lifetime=HOUR, subject=None):
+        return self._secret(user, self.issuer.token(subject or user, lifetime) + "\n")
+
+    def _secret(self, user, content):
+        return write_secret(new_folder(user, prefix="credential") / "credential", content, user)
+
+
+@pytest.fixture(scope="session")
+def arc(pki):
+    """The lab's ARC CE. Tests share it: leave it running."""
+    with ArcCe(pki) as ce:
+        yield ce
