@@ -1,13 +1,11 @@
 """The job's and the system's policy expressions, in the stock manager's order and words."""
 
-import re
 import time
 from typing import NamedTuple
 
-import htcondor2
-
 from gridmgr.model.ads import Ad, JobStatus
 from gridmgr.model.calls import Action, Judge, Verdict
+from gridmgr.workers import knobs
 from gridmgr.workers.context import Context
 from gridmgr.workers.expressions import attribute, evaluate, integer, string, tidy, whole
 
@@ -85,8 +83,8 @@ def _periodic(ad: Ad, status: int, system: _System, now: int, *, own: bool) -> V
 def _while_held(ad: Ad, system: _System) -> Verdict | None:
     """A release comes before a removal, and is the schedd's to make."""
     if integer(ad, "HoldReasonCode") != _HELD_BY_USER:
-        limit = whole(evaluate(_knob("SYSTEM_MAX_RELEASES") or "-1", Ad()))
-        allowed = limit is None or limit == -1 or (integer(ad, "NumHolds") or 0) < limit
+        limit = knobs.number("SYSTEM_MAX_RELEASES", -1)
+        allowed = limit == -1 or (integer(ad, "NumHolds") or 0) < limit
         if allowed and _first(ad, "PeriodicRelease", system.release, Action.NONE):
             return None
     return _first(ad, "PeriodicRemove", system.remove, Action.REMOVE)
@@ -160,14 +158,10 @@ def _int32(number: int | None) -> int:
 
 def _rules(knob: str) -> list[_Rule]:
     """The rules that `_NAMES` lists, and then the one without a name."""
-    tags = dict.fromkeys(re.findall(r"[^\s,]+", _knob(f"{knob}_NAMES").upper()))
+    tags = dict.fromkeys(knobs.words(knobs.text(f"{knob}_NAMES").upper()))
     names = [f"{knob}_{tag}" for tag in tags if tag != "NAMES"] + [knob]
     return [
-        _Rule(knob, test, _knob(f"{name}_REASON"), _knob(f"{name}_SUBCODE"))
+        _Rule(knob, test, knobs.text(f"{name}_REASON"), knobs.text(f"{name}_SUBCODE"))
         for name in names
-        if (test := _knob(name))
+        if (test := knobs.text(name))
     ]
-
-
-def _knob(name: str) -> str:
-    return str(htcondor2.param.get(name, ""))

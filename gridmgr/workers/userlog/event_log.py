@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from itertools import pairwise
 
-from gridmgr.workers.userlog import knobs
+from gridmgr.workers import knobs
 from gridmgr.workers.userlog.events import generic
 from gridmgr.workers.userlog.files import append, open_log, overwrite
 from gridmgr.workers.userlog.formats import Format, Job, Syntax, parse_options

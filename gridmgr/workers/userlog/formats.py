@@ -7,7 +7,7 @@ from enum import Enum
 from json import dumps
 from typing import NamedTuple
 
-from gridmgr.workers.userlog import knobs
+from gridmgr.workers import knobs
 
 Scalar = str | bool | int | float
 Job = tuple[int, int]  # cluster, proc
@@ -17,6 +17,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]")
 _DOTS_BEFORE_HEADER = re.compile(r"\.\.\.(?=.?\d{3}.\()")
 # HTCondor reads a long line in pieces, and takes a piece of three dots for the end of an event.
 _SHORTER_THAN_A_PIECE = 480
+# By byte. HTCondor's reader undoes C escapes in XML too, so a bare backslash would change the text.
+_XML_ESCAPES = {byte: f"\\{byte:03o}" for byte in range(128, 256)} | str.maketrans(
+    {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\\": "\\\\", "\t": "\\t"}
+)
 
 
 class Event(NamedTuple):
@@ -68,7 +72,7 @@ class Format:
         date = "%Y-%m-%d" if "ISO_DATE" in options else "%m/%d"
         precise = "SUB_SECOND" in options
         self._stamp = time.strftime(f"{date} %H:%M:%S", moment) + (fraction if precise else "") + zone
-        self._event_time = time.strftime("%Y-%m-%dT%H:%M:%S", moment) + (fraction if precise else "") + zone
+        self._event_time = time.strftime("%Y-%m-%dT%H:%M:%S", moment) + fraction + zone
 
     def header_fields(self, event: Event, job: Job) -> dict[str, Scalar]:
         fields: dict[str, Scalar] = {
@@ -115,7 +119,7 @@ def _not_finite(value: float) -> str:
 
 def _xml(value: Scalar) -> str:
     if isinstance(value, str):
-        return "<s>" + value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;") + "</s>"
+        return "<s>" + value.encode().decode("latin-1").translate(_XML_ESCAPES) + "</s>"
     if isinstance(value, bool):
         return '<b v="t"/>' if value else '<b v="f"/>'
     if isinstance(value, int):

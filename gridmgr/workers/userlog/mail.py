@@ -7,8 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from gridmgr.model.ads import Ad
+from gridmgr.workers import knobs
 from gridmgr.workers.expressions import integer, string, tidy
-from gridmgr.workers.userlog import knobs
 from gridmgr.workers.userlog.events import clock, exit_status
 from gridmgr.workers.userlog.formats import plain
 

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 
 from gridmgr.model.ads import Ad
+from gridmgr.workers import knobs
 from gridmgr.workers.expressions import attribute, integer
-from gridmgr.workers.userlog import knobs
 from gridmgr.workers.userlog.formats import Scalar, literal, merge, plain
 
 _UNITS = {

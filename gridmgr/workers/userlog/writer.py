@@ -11,9 +11,9 @@ from gridmgr.model.ads import NOT_UTF8, Ad
 from gridmgr.model.calls import LogEntry, WriteLogs
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.records import LogEvent, Record
+from gridmgr.workers import knobs
 from gridmgr.workers.context import Context
 from gridmgr.workers.expressions import integer, string
-from gridmgr.workers.userlog import knobs
 from gridmgr.workers.userlog.event_log import EventLog
 from gridmgr.workers.userlog.events import describe, information
 from gridmgr.workers.userlog.files import append, mend, open_log, readable

@@ -1,4 +1,4 @@
-"""HTCondor's own logging and mail knobs. The bindings convert only those in HTCondor's table of defaults."""
+"""Knobs that only workers read. The bindings convert only those in HTCondor's table of defaults."""
 
 import re
 
