@@ -17,6 +17,7 @@ pytest_plugins = ["tests.lab.plugin"] + [
     for module in sorted(Path(__file__).with_name("lab").glob("*.py"))
     if "@pytest.fixture" in module.read_text() and not module.name.startswith("test_")
 ]
+pytest.register_assert_rewrite(*pytest_plugins)  # before one of them imports another
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

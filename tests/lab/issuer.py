@@ -28,7 +28,8 @@ class Issuer:
         now = int(time.time())
         usual = {"iss": self.url, "sub": subject, "aud": ANY_AUDIENCE, "scope": COMPUTE, "wlcg.ver": "1.0"}
         times = {"iat": now - 60, "nbf": now - 60, "exp": now + lifetime, "jti": str(uuid.uuid4())}
-        return jwt.encode(usual | times | claims, self.key, "ES256", headers={"kid": "lab"})
+        key = jwt.Key.load(self.key, "ES256")
+        return jwt.encode(usual | times | claims, key, "ES256", headers={"kid": "lab"})
 
     @property
     def metadata(self):

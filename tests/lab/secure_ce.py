@@ -43,6 +43,9 @@ ALLOW_ADMINISTRATOR = $(LAB_INSIDERS)
 class SecureCe(Pool):
     def __init__(self, issuer, name="secure", config="", *, slots=16, **options):
         super().__init__(name, SERVER + knobs.as_text(config), slots=slots, **options)
+        # A client checks the host certificate against the name that it asked for, so it needs a name.
+        self.address = f"localhost:{self.port}"
+        self.resource = f"condor {self.schedd_name} {self.address}"
         (self.dir / "mapfile").write_text(
             "".join(
                 f'SCITOKENS "{issuer.url},{user}" {account}\nSSL "/O=Lab/CN={user}" {account}\n'
