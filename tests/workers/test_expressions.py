@@ -13,7 +13,7 @@ from gridmgr.workers.selection import select
 
 LEAVES = ["A", "b", "MY.C", "TARGET.A", "'B'", "1", "2.5", "true", "undefined", '"c"', '"a\\"b"']
 FORMS = ["{} + {}", "({}) =?= ({})", "ifThenElse({}, {}, C)", "eval(strcat({}, {}))", "({}) ?: ({})"]
-FORMS += ["[A = {}; x = {}].x", "size({{{}, {}}})", 'MY["b"] + {} * {}']
+FORMS += ["[A = {}; x = {}].x", "size({{{}, {}}})", 'MY["d"] + {} * {}']
 EXPRESSIONS = st.recursive(
     st.sampled_from(LEAVES),
     lambda inner: st.builds(str.format, st.sampled_from(FORMS), inner, inner),
@@ -24,6 +24,7 @@ EXPRESSIONS = st.recursive(
 @settings(max_examples=300)
 @given(EXPRESSIONS, st.dictionaries(st.sampled_from("ABC"), EXPRESSIONS))
 def test_the_value_is_that_of_the_whole_ad(expression, attributes):
+    attributes["D"] = "4"  # a cycle through a subscript overflows the ClassAd library's stack
     lines = "".join(f"{name} = {raw}\n" for name, raw in (attributes | {"Wanted": expression}).items())
     expected = classad2.parseOne(lines, classad2.ParserType.Old).eval("Wanted")
     found = attribute(Ad.of({"Wanted": expression}, Ad.of(attributes)), "wanted")

@@ -124,7 +124,9 @@ def _xml(value: Scalar) -> str:
         return '<b v="t"/>' if value else '<b v="f"/>'
     if isinstance(value, int):
         return f"<i>{value}</i>"
-    return f"<r>{value:.15E}</r>" if math.isfinite(value) else f"<r>{_not_finite(value)}</r>"
+    if not math.isfinite(value):
+        return f"<r>{_not_finite(value)}</r>"
+    return f"<r>{value:.15E}</r>" if value else "<r>0.0</r>"
 
 
 def _json(value: Scalar) -> str:
