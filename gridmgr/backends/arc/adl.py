@@ -58,7 +58,7 @@ def _application(ad: Ad) -> Element:
         _add(executable, "Argument", argument)
     if stdin := sandbox.stream(ad, "In"):
         _add(section, "Input", PurePosixPath(stdin).name)
-    for tag, (attribute, _, name) in zip(("Output", "Error"), manifest.STREAMS, strict=True):
+    for tag, (attribute, name) in zip(("Output", "Error"), manifest.STREAMS, strict=True):
         if sandbox.stream(ad, attribute):
             _add(section, tag, name)
     for name, value in sandbox.environment(ad).items():

@@ -15,8 +15,9 @@ from msgspec import Struct
 
 from gridmgr.backends.arc import manifest, rest
 from gridmgr.backends.arc.connection import CHUNK, Connection, Exchange, read, words
-from gridmgr.backends.arc.manifest import DEEPEST, GATE, MOST_ENTRIES, Input, input_error
+from gridmgr.backends.arc.manifest import GATE
 from gridmgr.backends.arc.tasks import all_of
+from gridmgr.backends.manifest import DEEPEST, MOST_ENTRIES, Input, input_error
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Severity
 
