@@ -1,18 +1,18 @@
 """Checks each job's ad as its owner, and reads where the job goes and as whom."""
 
 import os
-from pathlib import Path
 
 import classad2
 
 from gridmgr.backends import evaluate
 from gridmgr.backends.registry import KINDS, backend_class, kind_of
 from gridmgr.model.ads import Ad, JobStatus, PackedAd
+from gridmgr.model.attributes import CREDENTIAL
 from gridmgr.model.calls import Inspect
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.remote import Credential, Route, Target
 from gridmgr.workers.context import Context
-from gridmgr.workers.credentials import take_credential
+from gridmgr.workers.credentials import Collector
 from gridmgr.workers.credentials.kept import IDENTITY
 from gridmgr.workers.limits import excesses
 
@@ -20,47 +20,38 @@ _MAX_TAG = 1000
 
 
 def inspect(call: Inspect, context: Context) -> list[Route | Failure]:
-    inspector = _Inspector(context.folder)
-    return [inspector.inspect(packed) for packed in call.ads]
+    collector = Collector(context.folder)
+    return [_inspect(packed, collector) for packed in call.ads]
 
 
-class _Inspector:
-    """Lives for one call, in which it reads each credential once."""
+def _inspect(packed: PackedAd, collector: Collector) -> Route | Failure:
+    ad = packed.unpack()
+    problem = None
+    if refused := excesses(packed):
+        problem = _bad_job(next(iter(refused.values())))
+        if not _may_need_cancelling(ad):
+            return problem
+        ad = Ad.of({name: raw for name, raw in ad.items() if name not in refused})
+    try:
+        return _route(ad, collector, problem)
+    except FailedError as error:
+        return problem or error.failure
 
-    def __init__(self, owner_folder: Path) -> None:
-        self._folder = owner_folder
-        self._credentials: dict[tuple[str, str], Credential | Failure] = {}
 
-    def inspect(self, packed: PackedAd) -> Route | Failure:
-        ad = packed.unpack()
-        problem = None
-        if refused := excesses(packed):
-            problem = _bad_job(next(iter(refused.values())))
-            if not _may_need_cancelling(ad):
-                return problem
-            ad = Ad.of({name: raw for name, raw in ad.items() if name not in refused})
-        try:
-            return self._route(ad, problem)
-        except FailedError as error:
-            return problem or error.failure
-
-    def _route(self, ad: Ad, problem: Failure | None) -> Route:
-        target, tag = _target(ad), _tag(ad)
-        files = "", ""
-        try:
-            files = _credential_files(ad, target.resource.kind)
-            credential = self._credential(files)
-        except FailedError as error:
-            credential = error.failure
-        if isinstance(credential, Failure):
-            problem = problem or credential
-            credential = Credential(_saved_identity(ad), proxy_file=files[0], token_file=files[1])
-        return Route(target, tag, credential, _input_bytes(ad), problem)
-
-    def _credential(self, files: tuple[str, str]) -> Credential | Failure:
-        if files not in self._credentials:
-            self._credentials[files] = take_credential(*files, self._folder)
-        return self._credentials[files]
+def _route(ad: Ad, collector: Collector, problem: Failure | None) -> Route:
+    target, tag = _target(ad), _tag(ad)
+    files = "", ""
+    try:
+        files = _credential_files(ad, target.resource.kind)
+        credential = collector.take(*files)
+    except FailedError as error:
+        credential = error.failure
+    if isinstance(credential, Failure):
+        if credential.severity is not Severity.FINAL and not problem and not _is_ending(ad):
+            raise FailedError(credential.severity, credential.cause, credential.reason)
+        problem = problem or credential
+        credential = Credential(_saved_identity(ad), proxy_file=files[0], token_file=files[1])
+    return Route(target, tag, credential, _input_bytes(ad), problem)
 
 
 def _bad_job(reason: str) -> Failure:
@@ -69,6 +60,10 @@ def _bad_job(reason: str) -> Failure:
 
 def _may_need_cancelling(ad: Ad) -> bool:
     return ad.has("GridJobId") or ad.integer("JobStatus") in (JobStatus.REMOVED, JobStatus.HELD)
+
+
+def _is_ending(ad: Ad) -> bool:
+    return ad.integer("JobStatus") in (JobStatus.REMOVED, JobStatus.COMPLETED)
 
 
 def _text(ad: Ad, name: str) -> str:
@@ -119,7 +114,7 @@ def _in_iwd(ad: Ad, path: str) -> str:
 
 
 def _saved_identity(ad: Ad) -> str:
-    saved = ad.string("GridmgrCredential") or ""
+    saved = ad.string(CREDENTIAL) or ""
     return saved if IDENTITY.fullmatch(saved) else ""
 
 

@@ -13,7 +13,7 @@ MAX_OPERATORS = 10_000  # a chain of them is as deep a tree as so many brackets
 
 _STRING = re.compile(r'"(?:\\"|[^"])*+"?')  # a value's last string may end in a backslash
 _BRACKET = re.compile(r"[(\[{}\])]")
-_OPERATOR = re.compile(r"[|&=!<>?]{1,3}|[-+*/%^~.\[]|\bis(?:nt)?\b", re.IGNORECASE)
+_OPERATOR = re.compile(r"=[?!]=|[=!<>]=|&&|\|\||[-+*/%^~.\[|&!<>?]|\bis(?:nt)?\b", re.IGNORECASE)
 
 
 def excesses(packed: PackedAd) -> dict[str, str]:

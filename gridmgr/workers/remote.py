@@ -56,7 +56,7 @@ def _require_usable(kept: dict[Part, Copy], identity: str) -> None:
 
 def _expiry_reason(part: Part, copy: Copy) -> str:
     when = datetime.fromtimestamp(copy.expires, UTC)
-    return f"The {part} of {copy.subject[:500]} expired at {when:%Y-%m-%d %H:%M:%S} UTC: renew {copy.source}"
+    return f"The {part} of {copy.subject} expired at {when:%Y-%m-%d %H:%M:%S} UTC: renew {copy.source}"
 
 
 def _backend(resource: Resource, access: Access) -> Backend:

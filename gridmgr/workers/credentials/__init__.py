@@ -1,6 +1,7 @@
 """Jobs' proxies and tokens: whom they stand for, and the copies that workers authenticate with."""
 
 import hashlib
+from functools import lru_cache
 from pathlib import Path
 
 from gridmgr.model.calls import CheckCredentials, ForgetCredentials
@@ -11,38 +12,58 @@ from gridmgr.workers.credentials.files import read_proxy, read_token
 from gridmgr.workers.credentials.kept import KeptCopies, Part
 from gridmgr.workers.credentials.secret import Secret
 
-_MAX_SUBJECT = 500
-
 
 def check_credentials(call: CheckCredentials, context: Context) -> list[Credential | Failure]:
-    return [take_credential(known.proxy_file, known.token_file, context.folder) for known in call.credentials]
+    collector = Collector(context.folder)
+    return [collector.take(known.proxy_file, known.token_file) for known in call.credentials]
 
 
 def forget_credentials(call: ForgetCredentials, context: Context) -> None:
     KeptCopies(context.folder).forget_all_but(set(call.keep))
 
 
-def take_credential(proxy_file: str, token_file: str, owner_folder: Path) -> Credential | Failure:
-    """Read a job's files, of which either or both may be unnamed, and keep a copy."""
-    secrets: dict[Part, tuple[str, Secret]] = {}
-    try:
-        if token_file:
-            secrets["token"] = token_file, read_token(token_file)
-        if proxy_file:
-            secrets["proxy"] = proxy_file, read_proxy(proxy_file)
-    except FailedError as error:
-        return error.failure
-    if not secrets:
-        return Credential()
-    holders = ascii([(part, secret.holder) for part, (_, secret) in secrets.items()])
-    identity = hashlib.sha256(holders.encode()).hexdigest()[:32]
-    try:
-        KeptCopies(owner_folder).offer(identity, secrets)
-    except OSError as error:
-        reason = f"Cannot keep a copy of the job's credential in {owner_folder}: {error.strerror}"
-        return Failure(Severity.BUSY, Cause.CREDENTIAL, reason)
-    expiry = {part: secret.expires for part, (_, secret) in secrets.items()}
-    subject = " and ".join(f"{part} {secret.subject[:_MAX_SUBJECT]}" for part, (_, secret) in secrets.items())
-    return Credential(
-        identity, subject, proxy_file, token_file, expiry.get("proxy", 0), expiry.get("token", 0)
-    )
+class Collector:
+    """Lives for one call, in which it reads each pair of files once."""
+
+    def __init__(self, owner_folder: Path) -> None:
+        self._folder = owner_folder
+        self._kept = KeptCopies(owner_folder)
+        self._taken: dict[tuple[str, str], Credential | Failure] = {}
+
+    def take(self, proxy_file: str, token_file: str) -> Credential | Failure:
+        """Read a job's files, of which either or both may be unnamed, and keep a copy."""
+        files = proxy_file, token_file
+        if files not in self._taken:
+            try:
+                self._taken[files] = self._take(*files)
+            except FailedError as error:
+                self._taken[files] = error.failure
+        return self._taken[files]
+
+    def _take(self, proxy_file: str, token_file: str) -> Credential:
+        token = read_token(token_file) if token_file else None
+        proxy = read_proxy(proxy_file) if proxy_file else None
+        secrets: dict[Part, tuple[str, Secret]] = {}
+        if token:
+            secrets["token"] = token_file, token
+        if proxy:
+            secrets["proxy"] = proxy_file, proxy
+        if not secrets:
+            return Credential()
+        identity, subject = _names(token, proxy)
+        try:
+            self._kept.offer(identity, secrets)
+        except OSError as error:
+            reason = f"Cannot keep a copy of the job's credential in {self._folder}: {error.strerror}"
+            raise FailedError(Severity.BUSY, Cause.CREDENTIAL, reason) from None
+        expiry = proxy.expires if proxy else 0, token.expires if token else 0
+        return Credential(identity, subject, proxy_file, token_file, *expiry)
+
+
+@lru_cache(maxsize=8)
+def _names(token: Secret | None, proxy: Secret | None) -> tuple[str, str]:
+    """Whom they stand for: as a digest, and for people."""
+    parts = [(part, secret) for part, secret in (("token", token), ("proxy", proxy)) if secret]
+    holders = ascii([(part, secret.holder) for part, secret in parts])
+    subject = " and ".join(f"{part} {secret.subject}" for part, secret in parts)
+    return hashlib.sha256(holders.encode()).hexdigest()[:32], subject

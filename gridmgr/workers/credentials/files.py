@@ -1,5 +1,6 @@
 """Opens a job's credential files, which may be anything at all."""
 
+import errno
 import os
 import stat
 import time
@@ -11,9 +12,10 @@ from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.workers.credentials.secret import MalformedError, Secret
 from gridmgr.workers.credentials.token import parse_token
 
-MAX_FILE_BYTES = 256_000
+MAX_FILE_BYTES = 100_000
 # For this long after a change, a bad file may be one that a renewal is still writing.
 SETTLE_SECONDS = 2
+_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def read_proxy(path: str) -> Secret:
@@ -39,26 +41,30 @@ def _read(path: str, parse: Callable[[bytes], Secret], phrase: str) -> Secret:
         raise FailedError(severity, Cause.CREDENTIAL, f"{phrase} {path[:1024]}: {detail}") from None
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def _parsed(parse: Callable[[bytes], Secret], content: bytes) -> Secret:
     return parse(content)
 
 
 def _content(path: str) -> bytes:
-    if not stat.S_ISREG(os.stat(path).st_mode):
+    found = os.stat(path)
+    if not stat.S_ISREG(found.st_mode):
         raise MalformedError("it is not a regular file")
-    # It may have been swapped for a FIFO or a terminal since.
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-        content = file.read(MAX_FILE_BYTES + 1)
+    if found.st_size > MAX_FILE_BYTES:
+        raise MalformedError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
+    # It may have been swapped since, even for a FIFO or a terminal.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        content = os.read(descriptor, MAX_FILE_BYTES)
+    finally:
+        os.close(descriptor)
     if not content:
         raise MalformedError("it is empty")
-    if len(content) > MAX_FILE_BYTES:
-        raise MalformedError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
     return content
 
 
 def _may_pass(path: str, error: Exception) -> bool:
-    if not isinstance(error, MalformedError | FileNotFoundError | NotADirectoryError | PermissionError):
+    if isinstance(error, OSError) and error.errno not in _WRONG_PATH:
         return True  # such as a stale handle on a network file system
     for changed in (path, os.path.dirname(path)):
         with suppress(OSError):

@@ -4,7 +4,7 @@ Workers authenticate with these, so a copy at a CE can be cancelled after the jo
 """
 
 import fcntl
-import hashlib
+import math
 import os
 import re
 import time
@@ -34,16 +34,20 @@ class Copy(Struct, frozen=True):
     def expired(self) -> bool:
         return 0 < self.expires <= time.time()
 
-    def gives_way_to(self, other: "Copy") -> bool:
+    def gives_way_to(self, source: str, secret: Secret) -> bool:
         """To one that lasts longer, or to what has replaced it at its source: it may have been revoked."""
-        if other.digest == self.digest:
+        if secret.digest == self.digest:
             return False
-        return other.expires > self.expires or (other.source == self.source and not other.expired)
+        end = secret.expires or math.inf
+        return end > (self.expires or math.inf) or (source == self.source and end > time.time())
 
 
 class KeptCopies:
+    """Lives for one call."""
+
     def __init__(self, owner_folder: Path) -> None:
         self._folder = owner_folder / "credentials"
+        self._offered: dict[str, dict[Part, Copy]] = {}
 
     def path(self, identity: str, part: Part) -> Path:
         return self._folder / f"{identity}.{part}"
@@ -60,18 +64,17 @@ class KeptCopies:
 
     def offer(self, identity: str, secrets: dict[Part, tuple[str, Secret]]) -> None:
         """Keep each secret, given with its source, unless a better one is kept."""
+        if not _improved(self._offered.get(identity, {}), secrets):
+            return
         with self._locked():
-            before = self.find(identity)
-            after = dict(before)
-            for part, (source, secret) in secrets.items():
-                copy = Copy(
-                    secret.subject, source, hashlib.sha256(secret.content).hexdigest(), secret.expires
-                )
-                if part not in before or before[part].gives_way_to(copy):
+            kept = self.find(identity)
+            if better := _improved(kept, secrets):
+                for part in better:
+                    source, secret = secrets[part]
                     _replace(self.path(identity, part), secret.content)
-                    after[part] = copy
-            if after != before:
-                _replace(self._note(identity), msgspec.json.encode(after))
+                    kept[part] = Copy(secret.subject, source, secret.digest, secret.expires)
+                _replace(self._note(identity), msgspec.json.encode(kept))
+        self._offered[identity] = kept
 
     def forget_all_but(self, identities: Collection[str]) -> None:
         with self._locked():
@@ -92,6 +95,10 @@ class KeptCopies:
             yield
         finally:
             os.close(descriptor)
+
+
+def _improved(kept: dict[Part, Copy], secrets: dict[Part, tuple[str, Secret]]) -> list[Part]:
+    return [part for part, offer in secrets.items() if part not in kept or kept[part].gives_way_to(*offer)]
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -32,7 +32,9 @@ def parse_proxy(content: bytes) -> Secret:
             raise MalformedError("it lacks the certificate that the proxy was made from")
         subject, issuer = _one_line(person.subject), _one_line(person.issuer)
         fqans = next(filter(None, map(_fqans, chain)), [])
-    except (ValueError, x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType):
+    except MalformedError:
+        raise
+    except Exception:  # the library parses each field on demand, with an error of its own for each
         raise MalformedError("it holds no certificate in PEM format, or a damaged one") from None
     first, *rest = (cert.public_bytes(Encoding.PEM) for cert in chain)
     pem_key = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())

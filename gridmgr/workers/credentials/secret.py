@@ -1,14 +1,19 @@
 """What is learnt from one credential file."""
 
-from dataclasses import dataclass, field
+import hashlib
+
+_MAX_SUBJECT = 500
 
 
-@dataclass(frozen=True, slots=True)
 class Secret:
-    holder: str  # all that decides whom a CE takes the bearer for, and with which rights
-    subject: str  # the same in short, for people
-    expires: int  # 0 for never
-    content: bytes = field(repr=False)  # in the one layout that every library reads
+    __slots__ = ("content", "digest", "expires", "holder", "subject")
+
+    def __init__(self, holder: str, subject: str, expires: int, content: bytes) -> None:
+        self.holder = holder  # all that decides whom a CE takes the bearer for, and with which rights
+        self.subject = subject[:_MAX_SUBJECT]  # the same in short, for people
+        self.expires = expires  # 0 for never
+        self.content = content  # in the one layout that every library reads
+        self.digest = hashlib.sha256(content).hexdigest()
 
 
 class MalformedError(Exception):
