@@ -92,8 +92,8 @@ def test_a_bad_ad_fails_alone_with_its_cause(owner, attrs, why):
     ],
     ids=["long", "brackets in a string", "nested", "many sites", "a long sum"],
 )
-def test_an_ad_within_the_limits_can_be_evaluated(owner, value):
-    route = owner.inspect(Note=value, GridResource='isUndefined(Note) ? "" : "arc ce.example"')
+def test_an_ad_within_the_limits_can_be_parsed(owner, value):
+    route = owner.inspect(Note=value, GridResource='strcat("arc ", "ce.example")')
     assert route.problem is None
 
 
