@@ -42,6 +42,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     minimum_proxy_time: float = 180
     proxy_refresh_interval: float = 600
     delegation_refresh: float = 0.25
+    max_workers: int = 200
+    extra_schedds: tuple[str, ...] = ()
+    log_file: str = ""
+    max_log_bytes: int = 10 << 20
+    debug: bool = False
 
     def job_probe_interval(self, kind: str) -> float:
         return self.job_probe_intervals.get(kind, self.job_probe_intervals.get("", 60))
