@@ -1,1 +1,1 @@
-"""The process tree: the top process, the core's start-up, the worker pool and the stand-in."""
+"""The daemon's processes: the top one in `root`, the core with its `pool`, and the workers."""

@@ -4,6 +4,7 @@ set -euo pipefail
 base=$1 packages=$2 old=$3 spare=$4 checkout=$5 disk=$6 add_users=$7
 shift 7
 umask 022
+owner=$(stat -c %u:%g "$checkout")
 
 # The parts are bound first: where the base is this machine's own root, they are inside it.
 mount -t tmpfs -o mode=755 tmpfs "$spare"
@@ -21,12 +22,14 @@ if [ -d "$old/usr" ]; then
   # The older HTCondor needs only its own two libraries, whose names carry its version.
   ln -sr opt/lab/old/usr/lib/lib{classad.so.,condor_utils_}* usr/lib/
 fi
-if [ -z "$(find "$checkout" -maxdepth 0 ! -perm -o=rx; find "$checkout/gridmgr" ! -perm -o=r)" ]; then
+unfit=(! -type l '(' ! -perm -o=r -o ! -user root -o -perm /o=w -o -perm /g=w ! -group root ')')
+if [ -z "$(find "$checkout" -maxdepth 0 '(' ! -perm -o=x -o "${unfit[@]}" ')'; find "$checkout"/{gridmgr,config} "${unfit[@]}")" ]; then
   mount --bind "$checkout" project
-else # the test users could not read this checkout, so they get a copy
+else # the test users could not read this checkout, or root could not trust it, so they get a copy
   mkdir -p "$checkout/build"
   cp -a "$checkout/." project
-  chmod -R a+rX project
+  chmod -R a+rX,go-w project
+  chown -Rh root:root project
   mount --bind "$checkout/build" project/build
 fi
 mount -t proc proc proc
@@ -64,5 +67,5 @@ python -m compileall -qq gridmgr </dev/null || true # other users cannot write b
 set +e
 "$@"
 status=$?
-[ -O /project ] || chown -Rh --from=root --reference=/project /project # after sudo, caches go to the user
+chown -Rh --from=root "$owner" /project/build 2>/dev/null # after sudo, results go to the user
 exit $status

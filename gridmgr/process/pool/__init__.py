@@ -1,0 +1,1 @@
+"""The core's side of the workers: borrowing them, and calling them."""
