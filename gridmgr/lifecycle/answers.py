@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from gridmgr.lifecycle import runs, saves
 from gridmgr.lifecycle.choices import go, submit
 from gridmgr.lifecycle.job import Copy, Goal, Hold, Job, State
-from gridmgr.lifecycle.messages import Answer, Remote, Step, Withdrawn
+from gridmgr.lifecycle.messages import Answer, Remote, Step, Withdraw, Withdrawn
 from gridmgr.model.ads import Ad
-from gridmgr.model.attributes import DISCARD
+from gridmgr.model.attributes import DISCARD, INTENT_TIME
 from gridmgr.model.calls import Action, Verdict
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.remote import Accepted, Done, Missing, Phase, RemoteStatus, Route
@@ -25,7 +25,7 @@ def answer(job: Job, event: Answer, ad: Ad | None, now: float) -> Step:
         case Done():
             return _done(job, event, now)
         case Route():
-            return _routed(job, event, ad)
+            return _routed(job, event, ad, now)
         case Accepted():
             return _accepted(job, event.remote_id, ad)
         case RemoteStatus():
@@ -64,7 +64,9 @@ def _done(job: Job, done: Done, now: float) -> Step:
             return _again(job)
         case State.GM_SUBMIT_SAVE:
             # Even if the job is now held or removed: to leave it out would spoil its whole batch.
-            return go(job, State.GM_STAGE_IN, Remote.STAGE_IN)
+            wanted = job.goal is Goal.RUN
+            effects = (Remote.STAGE_IN,) if wanted else (Remote.STAGE_IN, Withdraw())
+            return Step(replace(job, state=State.GM_STAGE_IN), effects)
         case State.GM_STAGE_IN | State.GM_RELEASE_REMOTE_JOB:
             status = done.status or RemoteStatus(job.remote_id or "", Phase.IDLE, "IDLE")
             status = replace(status, attrs=status.attrs | done.attrs)
@@ -78,7 +80,7 @@ def _done(job: Job, done: Done, now: float) -> Step:
             job = replace(job, copy=Copy.NONE, remote=None, admitted=False)
             return _again(job, "nothing is left at the CE")
         case State.GM_CLEAR_SAVE:
-            return _again(replace(job, remote_id=None))
+            return _again(replace(job, remote_id=None, intent_at=0))
         case State.GM_HOLD:
             return _again(replace(job, hold=None))
         case State.GM_HAND_BACK:
@@ -94,9 +96,12 @@ def _fetched(job: Job, done: Done) -> Job:
     return replace(job, copy=Copy.FETCHED)
 
 
-def _routed(job: Job, route: Route, ad: Ad | None) -> Step:
+def _routed(job: Job, route: Route, ad: Ad | None, now: float) -> Step:
+    if route.problem and job.goal is Goal.RUN and not _is_final(route.problem, job.tries + 1):
+        return _failed(job, route.problem, now)
     remote_id = route.target.remote_id
-    job = replace(job, inspected=True, admitted=False, remote=None, remote_id=remote_id)
+    intent_at = ad.integer(INTENT_TIME) if ad and remote_id else 0
+    job = replace(job, inspected=True, admitted=False, remote=None, remote_id=remote_id, intent_at=intent_at)
     if route.problem and job.goal is Goal.RUN:
         job = replace(job, hold=Hold(route.problem.cause, route.problem.reason))
     if route.problem and remote_id is None:
@@ -141,6 +146,10 @@ def _judged(job: Job, verdict: Verdict, ad: Ad | None, now: float) -> Step:
             return go(job, State.GM_DONE_SAVE, saves.complete(attrs | saves.completions(ad), now))
 
 
+def _is_final(failure: Failure, tries: int) -> bool:
+    return failure.severity is Severity.FINAL or (failure.severity is Severity.RETRY and tries >= MAX_TRIES)
+
+
 def _failed(job: Job, failure: Failure, now: float) -> Step:
     state, counts = job.state, failure.severity is not Severity.OUTAGE
     job = replace(job, failure=failure, tries=job.tries + counts)
@@ -151,9 +160,7 @@ def _failed(job: Job, failure: Failure, now: float) -> Step:
         return _again(job, failure.reason)
     if state in _UNSETTLING:
         job = replace(job, copy=Copy.UNSURE)
-    final = failure.severity is Severity.FINAL or (
-        failure.severity is Severity.RETRY and job.tries >= MAX_TRIES
-    )
+    final = _is_final(failure, job.tries)
     if final and state is State.GM_INIT:
         job = replace(job, inspected=True, route=None)
     if final and job.goal in (Goal.RUN, Goal.HOLD) and state not in (State.GM_HOLD, State.GM_HAND_BACK):

@@ -40,7 +40,7 @@ def _run(job: Job, ad: Ad, now: float) -> Step:
     if clearing := _clear(job, ad, now):
         return clearing
     if job.copy is Copy.NONE:
-        return _submit(job, ad)
+        return _submit(job, ad, now)
     if job.copy is Copy.UNSURE or job.remote is None:
         return go(job, State.GM_RECOVER_POLL, Remote.RECOVER)
     return _follow(job, ad, job.remote, now)
@@ -55,12 +55,12 @@ def _clear(job: Job, ad: Ad, now: float) -> Step | None:
     return None
 
 
-def _submit(job: Job, ad: Ad) -> Step:
+def _submit(job: Job, ad: Ad, now: float) -> Step:
     if not job.admitted or job.route is None:
         return go(job, State.GM_UNSUBMITTED, Admit())
     if intent := job.route.target.intent_id:
-        save = saves.remote_id(ad, job.route, intent)
-        return go(replace(job, remote_id=intent), State.GM_SAVE_SANDBOX_ID, save)
+        save = saves.remote_id(ad, job.route, intent, int(now))
+        return go(replace(job, remote_id=intent, intent_at=int(now)), State.GM_SAVE_SANDBOX_ID, save)
     return submit(job)
 
 
@@ -74,7 +74,7 @@ def _follow(job: Job, ad: Ad, remote: RemoteStatus, now: float) -> Step:
     if remote.phase is Phase.HELD and _released_here(ad, remote):
         return go(job, State.GM_RELEASE_REMOTE_JOB, Remote.RESUME, "released here")
     if job.unsaved:
-        save = runs.save_status(ad, remote, now, recheck=not job.caught_up)
+        save = runs.save_status(ad, remote, saves.credential(job.route), now, recheck=not job.caught_up)
         return go(replace(job, unsaved=False), State.GM_STATUS_SAVE, save)
     match remote.phase:
         case Phase.HELD:
@@ -99,6 +99,8 @@ def _released_here(ad: Ad, remote: RemoteStatus) -> bool:
 
 
 def _hold(job: Job, ad: Ad, hold: Hold, now: float) -> Step:
+    if job.noticing:
+        return go(replace(job, hold=hold), State.GM_WAIT, None)
     return go(replace(job, hold=hold), State.GM_HOLD, saves.hold(ad, hold, now), f"holding: {hold.reason}")
 
 

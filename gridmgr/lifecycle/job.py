@@ -76,7 +76,6 @@ class Contact(Struct, frozen=True):
 class Job(Struct, frozen=True, kw_only=True, gc=False):
     state: State = State.GM_START
     goal: Goal = Goal.RUN
-    inherited: bool = False  # a manager was at work on it before, and may have stopped anywhere
     yielding: bool = False  # another manager is to have it
 
     inspected: bool = False
@@ -85,6 +84,7 @@ class Job(Struct, frozen=True, kw_only=True, gc=False):
 
     copy: Copy = Copy.NONE
     remote_id: str | None = None
+    intent_at: int = 0
     remote: RemoteStatus | None = None
     unsaved: bool = False  # the ad does not show `remote` yet
     caught_up: bool = False  # the logs hold nothing that the ad does not know of
@@ -105,13 +105,14 @@ class Job(Struct, frozen=True, kw_only=True, gc=False):
     leaving: bool = False
 
 
-def new_job(*, inherited: bool) -> Job:
-    return Job(inherited=inherited, copy=Copy.SPENT if inherited else Copy.NONE)
+def new_job(*, inherited: bool, yielding: bool = False) -> Job:
+    """`inherited` if a manager was at work on it before, and may have stopped anywhere."""
+    return Job(copy=Copy.SPENT, yielding=yielding) if inherited else Job(caught_up=True)
 
 
-def orphan(route: Route) -> Job:
+def orphan(route: Route, remote_id: str | None, intent_at: int) -> Job:
     """The copy of a job that has left the queue."""
-    return Job(inspected=True, route=route, copy=Copy.SPENT, remote_id=route.target.remote_id)
+    return Job(inspected=True, route=route, copy=Copy.SPENT, remote_id=remote_id, intent_at=intent_at)
 
 
 _GOALS: dict[int, Goal] = {

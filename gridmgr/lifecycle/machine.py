@@ -18,7 +18,6 @@ STAGING_SETTLES = 30
 MIN_GRACE = 10
 
 _NEWS = (Wake, Seen, Contact, Reroute, Yield, Noticed)
-_WATCHING = (State.GM_SUBMITTED, State.GM_STATUS_SAVE)
 
 
 def step(job: Job, event: Event, ad: Ad | None, now: float, grace: float) -> Step:
@@ -38,7 +37,8 @@ def step(job: Job, event: Event, ad: Ad | None, now: float, grace: float) -> Ste
         reasons.append(taken.reason)
         moves.check(State.GM_START, job.state, moves.CHOICES, gahp=job.route is not None)
 
-    present = job.goal is not Goal.GONE and job.state not in (State.GM_HAND_BACK, State.GM_END)
+    # A notice is made from the ad, so it waits for a save that is changing the ad.
+    present = job.goal is not Goal.GONE and job.state not in moves.SAVING and job.state is not State.GM_END
     if ad is not None and present and not job.noticing and (notice := next_notice(job, ad, now)):
         job, effects = notice.job, effects + notice.effects
         reasons.append(notice.reason)
@@ -48,9 +48,15 @@ def step(job: Job, event: Event, ad: Ad | None, now: float, grace: float) -> Ste
 def alarm(job: Job, now: float) -> float | None:
     """When the job needs a Wake, if nothing else happens."""
     times = [job.retry_at] if job.state is State.GM_WAIT and job.retry_at > now else []
-    if job.goal in (Goal.REMOVE, Goal.FINISH) and not job.noticing:
+    if job.goal in (Goal.REMOVE, Goal.FINISH) and not job.noticing and job.state not in moves.SAVING:
         times.append(job.leave_at)
     return min(times, default=None)
+
+
+def watches(job: Job) -> bool:
+    """Whether the job wants the news of polls: it has a live copy, and is not acting on it."""
+    at_rest = job.state is State.GM_SUBMITTED or job.state is State.GM_STATUS_SAVE
+    return at_rest and job.copy is Copy.LIVE and job.goal is Goal.RUN
 
 
 def _follow_ad(job: Job, ad: Ad | None, now: float, grace: float) -> Job:
@@ -70,7 +76,7 @@ def _follow_ad(job: Job, ad: Ad | None, now: float, grace: float) -> Job:
 def _hear(before: Job, job: Job, news: News, now: float) -> Step:
     reason = ""
     match news:
-        case Seen(status) if job.state in _WATCHING and job.copy is Copy.LIVE and job.goal is Goal.RUN:
+        case Seen(status) if watches(job):
             job, reason = _seen(job, status, now)
         case Contact():
             job = replace(job, contact=news)
@@ -83,7 +89,8 @@ def _hear(before: Job, job: Job, news: News, now: float) -> Step:
     if job.state in moves.RESTING:
         return go(job, State.GM_START, None, reason)
     turned = (job.goal, job.inspected, job.yielding) != (before.goal, before.inspected, before.yielding)
-    return Step(job, (Withdraw(),) if turned else (), reason)
+    hurry = job.state is State.GM_STATUS_SAVE and reason != ""
+    return Step(job, (Withdraw(),) if turned or hurry else (), reason)
 
 
 def _seen(job: Job, status: RemoteStatus | Missing, now: float) -> tuple[Job, str]:

@@ -51,6 +51,10 @@ RESTING = frozenset({S.GM_START, S.GM_SUBMITTED, S.GM_WAIT, S.GM_DELETE})
 # GM_START chooses from what is true now. It never enters the middle of a submission.
 CHOICES = frozenset(State) - {S.GM_START, S.GM_SUBMIT_SAVE, S.GM_STAGE_IN}
 
+SAVING = frozenset(
+    state for state, answers in ANSWERS.items() if Failure in answers and Withdrawn not in answers
+)
+
 # These talk to the CE, through a worker with the job's credential: stock's gahp.
 NEEDS_GAHP = frozenset(
     {

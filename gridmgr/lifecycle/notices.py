@@ -27,6 +27,8 @@ def next_notice(job: Job, ad: Ad, now: float) -> Step | None:
             word = "is down" if job.contact.down else "answers"
             return _notice(replace(job, contact_logged=job.contact), f"the CE {word}", *changes)
     if job.goal is Goal.RUN:
+        if not job.goal_logged and not job.inspected and ad.has(HOLD_CAUSE):
+            return _notice(replace(job, goal_logged=True), "", saves.stale_hold(ad))
         return None
     if not job.goal_logged and job.goal is not Goal.REMOVE:
         reason = f"held: {ad.string('HoldReason')}" if job.goal is Goal.HOLD else "completed"

@@ -16,7 +16,7 @@ EXIT_ATTRS = frozenset({"exitbysignal", "exitcode", "exitsignal", "exitreason", 
 MAX_MISSED_STARTS = 20  # the count comes from the CE, and must not flood a log
 
 
-def save_status(ad: Ad, remote: RemoteStatus, now: float, *, recheck: bool) -> Save:
+def save_status(ad: Ad, remote: RemoteStatus, lead: dict[str, str], now: float, *, recheck: bool) -> Save:
     before = _logged(ad)
     after = _progress(before, remote)
     first = ad.integer("LastRemoteStatusUpdate") <= 0
@@ -32,7 +32,7 @@ def save_status(ad: Ad, remote: RemoteStatus, now: float, *, recheck: bool) -> S
     changed = new != ad.integer("JobStatus") and remote.phase not in (Phase.HELD, Phase.FAILED)
     if changed:
         attrs["EnteredCurrentStatus"] = str(int(now))
-    lead = {"GridJobId": quote(remote.remote_id)}
+    lead = {"GridJobId": quote(remote.remote_id), **lead}
     if after or ad.has(LOGGED):
         lead[LOGGED] = str(after)
     stages = (lead, attrs, {"JobStatus": str(new.value)} if changed else {})

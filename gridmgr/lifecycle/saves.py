@@ -4,12 +4,12 @@ from gridmgr.lifecycle.job import Hold
 from gridmgr.lifecycle.messages import Save
 from gridmgr.lifecycle.runs import end_of_run
 from gridmgr.model.ads import UNDEFINED, Ad, JobStatus, quote
-from gridmgr.model.attributes import COMPLETIONS, CREDENTIAL, DISCARD, HOLD_CAUSE, LOGGED, PIN
+from gridmgr.model.attributes import COMPLETIONS, CREDENTIAL, DISCARD, HOLD_CAUSE, INTENT_TIME, LOGGED, PIN
 from gridmgr.model.records import LogEvent, Record
 from gridmgr.model.remote import Route
 
 MAX_REASON = 1000  # stock cuts hold reasons at about this length too
-_HOLD_ATTRS = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", HOLD_CAUSE)
+_HOLD_ATTRS = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 _COMPLETED_STAYS = "(JobStatus =!= 4 || LeaveJobInQueue =?= true) && GridmgrPeriodicRemove"
 
 
@@ -21,18 +21,23 @@ def cleared(ad: Ad, *names: str) -> dict[str, str]:
     return {name: UNDEFINED for name in names if ad.has(name)}
 
 
-def remote_id(ad: Ad, route: Route, new_id: str) -> Save:
-    before = cleared(ad, "GridJobStatus", "LastRemoteStatusUpdate")
-    if route.credential.identity:
-        before[CREDENTIAL] = quote(route.credential.identity)
+def credential(route: Route | None) -> dict[str, str]:
+    """Names the kept copy that can still cancel the job, once its own files are gone."""
+    return {CREDENTIAL: quote(route.credential.identity)} if route and route.credential.identity else {}
+
+
+def remote_id(ad: Ad, route: Route, new_id: str, intent_at: int = 0) -> Save:
+    before = cleared(ad, "GridJobStatus", "LastRemoteStatusUpdate") | credential(route)
     if completions := ad.integer("NumJobCompletions"):
         before[COMPLETIONS] = str(completions)
-    return Save((before, {"GridJobId": quote(new_id)}))
+    if intent_at:
+        before[INTENT_TIME] = str(intent_at)
+    return Save((before, {"GridJobId": quote(new_id)}), provisional=not intent_at)
 
 
-def stale_hold(ad: Ad) -> dict[str, str]:
+def stale_hold(ad: Ad) -> Save:
     """Undoes a hold that was released, or that a crash cut short."""
-    return cleared(ad, HOLD_CAUSE, "HoldReason")
+    return Save((cleared(ad, "HoldReason"), cleared(ad, HOLD_CAUSE)))
 
 
 def hold(ad: Ad, decided: Hold, now: float) -> Save:
@@ -40,18 +45,13 @@ def hold(ad: Ad, decided: Hold, now: float) -> Save:
     after = {DISCARD: "true"} if decided.discard else {}
     if ad.is_true("Nonessential"):
         return remove(decided.reason, now)
-    values = (
-        quote(decided.reason[:MAX_REASON]),
-        str(decided.code),
-        str(decided.subcode),
-        quote(decided.cause),
-    )
+    values = quote(decided.reason[:MAX_REASON]), str(decided.code), str(decided.subcode)
     before = dict(zip(_HOLD_ATTRS, values, strict=True))
     after["NumSystemHolds"] = str(ad.integer("NumSystemHolds") + 1)
     if (released := ad.string("ReleaseReason")) is not None:
         before["LastReleaseReason"] = quote(released)
         after["ReleaseReason"] = UNDEFINED
-    return Save((*status(JobStatus.HELD, now, before), after))
+    return Save(({HOLD_CAUSE: quote(decided.cause)}, *status(JobStatus.HELD, now, before), after))
 
 
 def remove(reason: str, now: float) -> Save:
@@ -82,7 +82,7 @@ def forget_copy(ad: Ad, now: float, *, recheck: bool) -> Save:
         {DISCARD: "true"},
         *(status(JobStatus.IDLE, now, attrs) if running else (attrs,)),
         cleared(ad, "GridJobId"),
-        {DISCARD: UNDEFINED},
+        {DISCARD: UNDEFINED} | cleared(ad, INTENT_TIME),
     )
     return Save(stages, evictions if running else (), recheck)
 

@@ -7,5 +7,6 @@ CREDENTIAL = "GridmgrCredential"  # the identity that the job's copy was submitt
 DISCARD = "GridmgrDiscard"  # the copy that GridJobId names is spent: cancel it, then forget it
 LOGGED = "GridmgrLogged"  # how many execute and evict events the logs have had
 COMPLETIONS = "GridmgrCompletions"  # NumJobCompletions when the copy was submitted
+INTENT_TIME = "GridmgrIntentTime"  # when an intent id was saved as GridJobId
 
-__all__ = ["COMPLETIONS", "CREDENTIAL", "DISCARD", "HOLD_CAUSE", "LOGGED", "PIN"]
+__all__ = ["COMPLETIONS", "CREDENTIAL", "DISCARD", "HOLD_CAUSE", "INTENT_TIME", "LOGGED", "PIN"]

@@ -38,13 +38,13 @@ class Edit(Struct, frozen=True, array_like=True):
     jobs: list[str]
     name: str
     raw: str
-    while_active: bool = False  # leave out jobs that are held, removed or completed
 
 
 class EditQueue(Call[dict[str, str]]):
     """Apply the edits in order, and make them durable.
 
-    A job whose edit is refused gets no later one; the reply says which jobs, and why.
+    A job whose edit is refused gets no later one; the reply says which jobs, and why. JobStatus is written
+    only to jobs that are not held, removed or completed, except that a held job may be removed.
     """
 
     edits: list[Edit]
@@ -56,8 +56,17 @@ class DropRemoved(Call[None]):
     jobs: list[str]
 
 
-class ReadSelection(Call[str]):
-    """The running schedd's GRIDMANAGER_SELECTION_EXPR."""
+class Reschedule(Call[None]):
+    """Have the schedd look at its jobs now, and so start the gridmanagers that they need."""
+
+
+class Selection(Struct, frozen=True):
+    expression: str  # GRIDMANAGER_SELECTION_EXPR
+    program: str  # GRIDMANAGER
+
+
+class ReadSelection(Call[Selection]):
+    """How the running schedd chooses and starts its gridmanagers."""
 
 
 class Select(Call[list[bool]]):
@@ -65,6 +74,7 @@ class Select(Call[list[bool]]):
 
     expression: str
     ads: list[PackedAd]
+    pinned: bool = False  # let the pin count
 
 
 class Advertise(Call[None]):

@@ -11,7 +11,7 @@ _PIN = PIN.lower()
 
 def select(call: Select, context: Context) -> list[bool]:
     def selected(ad: Ad) -> bool:
-        return bool(evaluate(call.expression, ad, hidden=_PIN) == SELECTED)
+        return bool(evaluate(call.expression, ad, hidden="" if call.pinned else _PIN) == SELECTED)
 
     answers = []
     cluster: Ad | None = None
@@ -22,7 +22,8 @@ def select(call: Select, context: Context) -> list[bool]:
         if ad.parent is not None and ad.parent is not cluster:
             cluster = ad.parent
             names, cluster_answer = reach(call.expression, cluster), selected(cluster)
-        ad.own.pop(_PIN, None)
+        if not call.pinned:
+            ad.own.pop(_PIN, None)
         like_its_cluster = names is not None and names.isdisjoint(ad.own)
         answers.append(cluster_answer if like_its_cluster else selected(ad))
     return answers

@@ -1,0 +1,1 @@
+"""One endpoint for each user, CE and credential: limits, batching, polling and the breaker."""

@@ -1,0 +1,96 @@
+"""Submit and stage-in, which share a worker. Between them each job saves its remote id."""
+
+from collections.abc import Callable
+
+import anyio
+
+from gridmgr.core.endpoints.link import Link
+from gridmgr.core.jobs.task import JobTask
+from gridmgr.core.lanes import Lane, Request
+from gridmgr.lifecycle.job import State
+from gridmgr.model.ads import pack_all
+from gridmgr.model.calls import StageIn, Submit
+from gridmgr.model.remote import Accepted, Parcel
+
+WIDTH = 3
+_BEFORE_STAGING = (State.GM_SUBMIT, State.GM_SUBMIT_SAVE, State.GM_STAGE_IN)
+# A job's input counts for this fraction of its size, which makes a batch 256 MB at most.
+INPUT_WEIGHT = 16
+
+
+class _Gathering:
+    """Waits until each accepted job has asked for stage-in, or has gone another way."""
+
+    def __init__(self) -> None:
+        self.awaited = 0
+        self.arrived: dict[JobTask, Request[JobTask]] = {}
+        self.complete = anyio.Event()
+
+    def count_in(self) -> None:
+        self.awaited -= 1
+        if not self.awaited:
+            self.complete.set()
+
+
+class Forwarder:
+    def __init__(self, link: Link, size: int, record_copies: Callable[[], None]) -> None:
+        self._link = link
+        self._record_copies = record_copies
+        self._awaited: dict[JobTask, _Gathering] = {}
+        self._lane = Lane(
+            link.runtime,
+            "submit and stage-in",
+            self._send,
+            size,
+            width=WIDTH,
+            gate=link.breaker.gate,
+            abort=True,
+        )
+
+    def submit(self, task: JobTask) -> Request[JobTask]:
+        assert task.job.route is not None
+        weight = task.ad.size + max(task.job.route.input_bytes, 0) // INPUT_WEIGHT
+        return self._lane.add(Request(task, task.post, task.handle()), weight)
+
+    def stage_in(self, task: JobTask) -> Request[JobTask]:
+        gathering = self._awaited.pop(task)
+        gathering.arrived[task] = request = Request(task, task.post, task.handle())
+        request.lane = self._lane
+        gathering.count_in()
+        return request
+
+    def moved(self, task: JobTask) -> None:
+        if task.job.state not in _BEFORE_STAGING and (gathering := self._awaited.pop(task, None)):
+            gathering.count_in()
+
+    async def _send(self, batch: list[Request[JobTask]]) -> None:
+        self._record_copies()
+        tasks = [request.subject for request in batch]
+        for request in batch:
+            request.lane = None  # a submit is not aborted: its copy could appear after the search for it
+        ads = dict(zip(tasks, pack_all(task.ad for task in tasks), strict=True))
+
+        def parcels() -> list[Parcel]:
+            return [Parcel(request.detail, ads[request.subject]) for request in batch]
+
+        submit = Submit(self._link.resource, parcels())
+        async with self._link.worker() as worker:
+            results = await worker.call(submit, self._link.deadline, progress=True)
+            self._link.answer(batch, results)
+            accepted = [
+                task for task, result in zip(tasks, results, strict=True) if isinstance(result, Accepted)
+            ]
+            arrived = await self._gather([task for task in accepted if task.job.state is State.GM_SUBMIT])
+            # The lane answers for these too, should the call fail.
+            batch[:] = [arrived[task] for task in accepted if task in arrived]
+            if not all(request.withdrawn for request in batch):
+                call = StageIn(self._link.resource, parcels())
+                self._link.answer(batch, await worker.call(call, self._link.deadline, progress=True))
+
+    async def _gather(self, tasks: list[JobTask]) -> dict[JobTask, Request[JobTask]]:
+        gathering = _Gathering()
+        gathering.awaited = len(tasks)
+        self._awaited |= dict.fromkeys(tasks, gathering)
+        if tasks:
+            await gathering.complete.wait()
+        return gathering.arrived

@@ -1,0 +1,72 @@
+"""Which jobs are gridmgr's: the running schedd's selection expression decides, not our own configuration."""
+
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+
+import anyio
+import structlog
+
+from gridmgr.core.queue.schedd import DEADLINE, Schedd
+from gridmgr.core.runtime import Bell, CannotStartError, Runtime
+from gridmgr.model.ads import UNDEFINED, Ad, pack_all
+from gridmgr.model.calls import ReadSelection, Select, Selection
+from gridmgr.model.host import DAEMON, PIN
+
+log = structlog.get_logger()
+
+CHECK_INTERVAL = 15
+SECOND_LOOK = 2
+# A job's pin while a stock gridmanager may still have it, and once none can.
+CLAIMING, OWNED = '"claiming"', '"owned"'
+_FIX = "Put the output of `gridmgr condor-config` last in the schedd's config.d, and run condor_reconfig."
+
+
+def is_owned(ad: Ad) -> bool:
+    return ad.raw(PIN) == OWNED and ad.raw("Managed") == '"External"'
+
+
+class Claim:
+    def __init__(self, runtime: Runtime, schedd: Schedd, changed: Callable[[], None]) -> None:
+        self.known = anyio.Event()
+        self.problem = ""
+        self.recheck = Bell()
+        self.expression = UNDEFINED
+        self._runtime = runtime
+        self._schedd = schedd
+        self._changed = changed
+        self._selection: Selection | None = None
+
+    async def selects(self, ads: Sequence[Ad]) -> list[bool]:
+        return await self._schedd.call(lambda: Select(self.expression, pack_all(ads)))
+
+    async def watch(self) -> None:
+        asked = False
+        while True:
+            selection = await self._schedd.call(ReadSelection)
+            if selection != self._selection:
+                await self._follow(selection)
+            # At a reload the schedd may still be reading its own configuration, so look twice.
+            asked = await self.recheck.wait(SECOND_LOOK if asked else CHECK_INTERVAL)
+
+    async def _follow(self, selection: Selection) -> None:
+        self.problem = await self._danger(selection)
+        if self.problem and not self.known.is_set():
+            raise CannotStartError(self.problem)
+        if self.problem:
+            log.error("handing every job back", reason=self.problem)
+        else:
+            log.info("following the schedd's selection", expression=selection.expression)
+            await self._runtime.host.retire_stock(selection.expression, None)
+        self._selection, self.expression = selection, UNDEFINED if self.problem else selection.expression
+        self.known.set()
+        self._changed()
+
+    async def _danger(self, selection: Selection) -> str:
+        if PurePath(selection.program).name.startswith("condor_gridmanager"):
+            cause = f"the schedd's GRIDMANAGER is {selection.program}, not gridmgr's stand-in"
+        else:
+            call = Select(selection.expression or UNDEFINED, pack_all([Ad.of({PIN: OWNED})]), pinned=True)
+            if await self._runtime.call(DAEMON, call, DEADLINE) == [True]:
+                return ""
+            cause = "the schedd's GRIDMANAGER_SELECTION_EXPR does not keep gridmgr's jobs apart"
+        return f"A job could have two managers: {cause}. {_FIX}"

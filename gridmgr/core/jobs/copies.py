@@ -1,0 +1,78 @@
+"""Every copy that may exist at a CE, recorded before its submit. Those that outlive their job are orphans."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Struct
+
+from gridmgr.core.jobs.task import JobTask
+from gridmgr.core.store.database import Database
+from gridmgr.core.store.table import KeyedTable
+from gridmgr.lifecycle.job import Copy, Job
+from gridmgr.model.remote import Route
+
+
+class CopyRecord(Struct, frozen=True, gc=False):
+    job: str
+    user: str
+    route: Route
+    remote_id: str | None
+    intent_at: int
+
+    @property
+    def key(self) -> str:
+        route = self.route
+        return f"{self.user} {route.tag} {route.target.resource.name} {route.credential.identity}"
+
+
+def record_of(task: JobTask, job: Job) -> CopyRecord | None:
+    if job.route is None or job.copy is Copy.NONE:
+        return None
+    return CopyRecord(task.id, task.user, job.route, job.remote_id, job.intent_at)
+
+
+class Copies:
+    def __init__(self, database: Database, tasks: Callable[[], Iterable[JobTask]]) -> None:
+        # Copies that no task looks after, by job and key: those of held jobs, and at start all.
+        self.parked: dict[str, dict[str, CopyRecord]] = {}
+        self._tasks = tasks
+        self._table = KeyedTable(database, "copies", CopyRecord, self._everything)
+
+    def load(self) -> list[str]:
+        """Park what the database holds, once it can be read, and return those jobs."""
+        stored = self._table.load()
+        if stored:
+            for task in self._tasks():
+                if record := record_of(task, task.job):
+                    stored.pop(record.key, None)
+        for record in stored.values():
+            self.park(record)
+        return [record.job for record in stored.values()]
+
+    def park(self, record: CopyRecord) -> None:
+        self.parked.setdefault(record.job, {})[record.key] = record
+
+    def moved(self, task: JobTask, before: Job) -> None:
+        old, new = record_of(task, before), record_of(task, task.job)
+        if new is not None:
+            self._table.put(new.key, new)
+            if (parked := self.parked.get(task.id)) and parked.pop(new.key, None) and not parked:
+                del self.parked[task.id]
+        if old is None or (new is not None and new.key == old.key):
+            return
+        if task.job.route is before.route:
+            self.forget(old)
+        else:
+            self.park(old)
+
+    def forget(self, record: CopyRecord) -> None:
+        self._table.put(record.key, None)
+
+    def flush(self) -> None:
+        self._table.flush()
+
+    def _everything(self) -> Iterator[tuple[str, CopyRecord]]:
+        for parked in self.parked.values():
+            yield from parked.items()
+        for task in self._tasks():
+            if record := record_of(task, task.job):
+                yield record.key, record

@@ -1,0 +1,156 @@
+"""All the job tasks, and where each of their effects goes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import anyio
+import structlog
+
+from gridmgr.core.endpoints.directory import Endpoints
+from gridmgr.core.jobs.copies import Copies, record_of
+from gridmgr.core.jobs.owners import Owners
+from gridmgr.core.jobs.task import GIVE_UP_PAUSE, JobTask
+from gridmgr.core.lanes import Request, is_innocent
+from gridmgr.core.queue.scribe import Scribe
+from gridmgr.core.queue.table import QueuedAd
+from gridmgr.core.runtime import Runtime
+from gridmgr.core.store.database import Database
+from gridmgr.core.store.stories import Stories
+from gridmgr.lifecycle.job import Copy, Goal, Job, State, orphan
+from gridmgr.lifecycle.messages import (
+    Admit,
+    Effect,
+    Event,
+    Inspect,
+    JudgeExit,
+    Leave,
+    Notice,
+    Remote,
+    Save,
+    Seen,
+)
+from gridmgr.model.calls import Verdict
+from gridmgr.model.failures import Failure
+from gridmgr.model.remote import Done
+
+log = structlog.get_logger()
+
+
+class Roster:
+    def __init__(
+        self, runtime: Runtime, scribe: Scribe, database: Database, ended: Callable[[str], None]
+    ) -> None:
+        self.runtime = runtime
+        self.tasks: dict[str, JobTask] = {}  # of jobs in the queue
+        self.departed: dict[JobTask, None] = {}  # still at work, though their jobs have left it
+        self.stories = Stories(database)
+        self.copies = Copies(database, self.everyone)
+        self.owners = Owners(runtime)
+        self.endpoints = Endpoints(runtime, scribe, database, self.copies.flush)
+        self._scribe = scribe
+        self._ended = ended
+
+    def everyone(self) -> Iterator[JobTask]:
+        yield from self.tasks.values()
+        yield from self.departed
+
+    def start(self, ad: QueuedAd, user: str, job: Job) -> None:
+        self.tasks[ad.id] = task = JobTask(self, ad, user, job)
+        self.runtime.group.start_soon(self._run, task, name="job")
+
+    def start_orphans(self, job: str) -> None:
+        for record in self.copies.parked.pop(job, {}).values():
+            state = orphan(record.route, record.remote_id, record.intent_at)
+            task = JobTask(self, QueuedAd(job, {}), record.user, state, queued=False)
+            self.departed[task] = None
+            self.endpoints.moved(task, Job())
+            self.runtime.group.start_soon(self._run, task, name="orphan")
+
+    def depart(self, task: JobTask) -> None:
+        del self.tasks[task.id]
+        self.departed[task] = None
+        task.queued = False
+        task.wake()
+
+    async def _run(self, task: JobTask) -> None:
+        try:
+            await task.run()
+        except Exception:
+            log.exception("the job's supervisor failed", job=task.id)
+            await anyio.sleep(GIVE_UP_PAUSE)
+        if record := record_of(task, task.job):
+            self.copies.park(record)
+        if task.queued:
+            del self.tasks[task.id]
+        else:
+            del self.departed[task]
+        self._ended(task.id)
+
+    def moved(self, task: JobTask, before: Job) -> None:
+        job = task.job
+        if (
+            job.route is not before.route
+            or job.remote_id is not before.remote_id
+            or (job.copy is Copy.NONE) != (before.copy is Copy.NONE)
+        ):
+            self.copies.moved(task, before)
+        self.endpoints.moved(task, before)
+
+    def tell(self, task: JobTask, reason: str, event: Event) -> None:
+        state = task.job.state
+        if not reason:
+            log.debug("job", job=task.id, state=state.name, reason=state.value)
+            return
+        log.info("job", job=task.id, state=state.name, reason=reason)
+        notes = getattr(event.status if isinstance(event, Seen) else event, "notes", None)
+        self.stories.add(task.id, task.user, self.runtime.now(), state.name, reason, notes)
+
+    def ask(self, task: JobTask, effect: Effect) -> Request[Any] | None:
+        match effect:
+            case Save() if task.queued:
+                busy = self.endpoints.of(task).admission.in_burst if effect.patient else bool
+                return self._scribe.save(task.ad, effect, task.post, busy)
+            case Save():
+                task.post(Done())
+                return None
+            case Remote():
+                return self.endpoints.of(task).ask(task, effect)
+            case Admit():
+                return self.endpoints.of(task).admission.ask(task)
+            case Inspect():
+                return self.owners.inspect(task)
+            case JudgeExit(attrs):
+                return self.owners.judge_exit(task, attrs)
+        raise TypeError(f"{effect} is not a request")
+
+    def notify(self, task: JobTask, notice: Notice | Leave) -> None:
+        if isinstance(notice, Notice):
+            self._save_in_turn(task, notice.saves, None)
+        elif task.ad.may_be_true("LeaveJobInQueue"):
+            self.owners.judge(task, partial(self._leave, task, notice))
+        else:
+            self._scribe.drop(task.ad, task.noticed)
+
+    def _save_in_turn(self, task: JobTask, saves: tuple[Save, ...], last_answer: object) -> None:
+        if isinstance(last_answer, Failure):
+            log.warning("not recorded", job=task.id, reason=last_answer.reason)
+        if saves:
+            self._scribe.save(task.ad, saves[0], partial(self._save_in_turn, task, saves[1:]))
+        else:
+            task.noticed()
+
+    def _leave(self, task: JobTask, leave: Leave, verdict: object) -> None:
+        if is_innocent(verdict):
+            self.notify(task, leave)
+        elif isinstance(verdict, Verdict) and not verdict.leave_in_queue:
+            self._scribe.drop(task.ad, task.noticed)
+        else:  # in doubt too: the schedd then decides
+            self._save_in_turn(task, (leave.staying,), None)
+
+
+def is_orphan(task: JobTask) -> bool:
+    """Whether the task is only there to get rid of the copy of a job that has ended."""
+    return (
+        task.job.goal is Goal.GONE and task.job.copy is not Copy.NONE and task.job.state is not State.GM_END
+    )

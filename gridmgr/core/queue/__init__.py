@@ -1,0 +1,1 @@
+"""The local schedd's queue: following it, and writing to it."""
