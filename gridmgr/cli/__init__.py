@@ -7,6 +7,7 @@ import click
 from gridmgr import __version__
 
 COMMANDS = {
+    "status": "status:status",
     "run": "run:run",
     "condor-config": "condor_config:condor_config",
 }
