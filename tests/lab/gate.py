@@ -1,0 +1,33 @@
+"""Payloads that count their starts, and run until the test lets them end."""
+
+import fcntl
+
+import pytest
+
+from tests.lab.pool import new_folder
+
+
+class Gate:
+    """Give jobs `script`. Each is known by its first argument, and prints it once the gate is open."""
+
+    def __init__(self):
+        folder = new_folder(prefix="gate")
+        self._starts = folder / "starts"
+        self._starts.touch()
+        self._starts.chmod(0o666)
+        self._lock = self._starts.open()
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self.script = f'#!/bin/sh\necho "$1" >> {self._starts}\nexec flock -s {self._starts} echo ran "$1"\n'
+
+    def starts(self):
+        return sorted(self._starts.read_text().split())
+
+    def open(self):
+        self._lock.close()
+
+
+@pytest.fixture
+def gate(lab):
+    closed = Gate()
+    yield closed
+    closed.open()
