@@ -10,6 +10,8 @@ COMMANDS = {
     "status": "status:status",
     "run": "run:run",
     "condor-config": "condor_config:condor_config",
+    "install": "install:install",
+    "man": "man:man",
 }
 
 

@@ -55,17 +55,16 @@ def set_up(schedd: str = "") -> None:
 
 def follow(settings: Settings) -> None:
     """For the core, which alone writes the log file."""
-    _output.debugging = settings.debug
-    redirect(_default_sink())
+    redirect(_default_sink(), debugging=settings.debug)
     try:
         if settings.log_file:
-            redirect(_RotatingFile(settings.log_file, settings.max_log_bytes))
+            redirect(_RotatingFile(settings.log_file, settings.max_log_bytes), debugging=settings.debug)
     except OSError as error:
         structlog.get_logger().error("cannot open GRIDMGR_LOG", reason=str(error))
 
 
-def redirect(sink: Sink) -> None:
-    _output.sink = sink
+def redirect(sink: Sink, *, debugging: bool = False) -> None:
+    _output.sink, _output.debugging = sink, debugging
 
 
 def _prepare(logger: object, level: str, fields: Fields) -> Any:

@@ -3,6 +3,7 @@
 import faulthandler
 import resource
 import socket
+import threading
 from contextlib import suppress
 from functools import reduce
 from operator import or_
@@ -32,17 +33,23 @@ _decode_call = msgspec.msgpack.Decoder(reduce(or_, HANDLERS)).decode
 
 def serve(channel: socket.socket, settings: Settings, folder: Path) -> None:
     faulthandler.enable()
-    logs.redirect(lambda level, fields: channel.sendall(frame(Logged(level, _as_text(fields)))))
+    sending = threading.Lock()  # a back end's threads may log
+
+    def send(message: Logged | Returned | Raised) -> None:
+        with sending:
+            channel.sendall(frame(message))
+
+    logs.redirect(lambda level, fields: send(Logged(level, _as_text(fields))), debugging=settings.debug)
     start = _peak_memory()
     try:
         with suppress(EOFError, ConnectionError):
             context = Context(msgspec.msgpack.decode(_receive(channel), type=Identity), settings, folder)
             _limit_memory(MEMORY_LIMIT if context.identity.credential is None else REMOTE_MEMORY_LIMIT)
-            channel.sendall(frame(Returned(_encoded(None))))
+            send(Returned(_encoded(None)))
             while True:
                 outcome = _perform(_decode_call(_receive(channel)), context)
                 outcome.growth = _peak_memory() - start
-                channel.sendall(frame(outcome))
+                send(outcome)
     finally:
         close_backends()
 

@@ -29,6 +29,8 @@ def text(name: str) -> str:
 def load(schedd: str = "") -> None:
     """Read the files again, for a schedd given by its root configuration file or its local name."""
     if schedd.startswith("/"):
+        if not os.access(schedd, os.R_OK):
+            raise ConfigError(f"Cannot read the configuration file {schedd}")
         os.environ["CONDOR_CONFIG"] = schedd
     htcondor2.reload_config()
     apply_prefixes("" if schedd.startswith("/") else schedd)
@@ -42,6 +44,8 @@ def apply_prefixes(local_name: str = "") -> None:
     _spelled.update({name: f"SCHEDD.{name}" for name in _LOCATING if f"SCHEDD.{name}" in names})
     for prefix in map(str.upper, prefixes):
         _spelled.update({name.removeprefix(prefix): name for name in names if name.startswith(prefix)})
+    if local_name and not any(f"{local_name.upper()}." in name for name in _spelled.values()):
+        raise ConfigError(f"No schedd has the local name {local_name}: no knob begins with `{local_name}.`")
     plain = {name: text(name) for name in _spelled}
     # One prefixed knob may use another, and its own plain value.
     for _ in range(min(len(_spelled), 4)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from gridmgr.backends.registry import KINDS
 from gridmgr.model.settings import Settings
-from gridmgr.settings import config, paths, values
+from gridmgr.settings import config, paths
 from gridmgr.settings.knobs import KNOBS, Knob
 from gridmgr.settings.snippet import is_stand_in
 
@@ -61,7 +61,7 @@ def require_reloadable(old: Settings, new: Settings) -> None:
 
 
 def extra_schedds() -> tuple[str, ...]:
-    knob = Knob("GRIDMGR_EXTRA_SCHEDDS", "", "", values.schedds)
+    knob = next(knob for knob in KNOBS if knob.field == "extra_schedds")
     return _value(knob, knob.name) or ()
 
 

@@ -16,9 +16,11 @@ from gridmgr.process.root.accounts import daemon_account
 from gridmgr.process.root.children import SIGNALS
 from gridmgr.process.root.configure import checked_settings
 from gridmgr.process.root.notify import Notifier
+from gridmgr.process.root.several import Several
 from gridmgr.process.root.supervisor import Supervisor
 from gridmgr.process.root.trust import require_trusted_code
 from gridmgr.settings import config
+from gridmgr.settings.read import extra_schedds
 
 # Loaded on first use otherwise, by each process for itself.
 _SHARED = ("anyio._backends._asyncio", "gridmgr.backends.condor")
@@ -38,20 +40,42 @@ def start(schedd: str) -> int:
     for module in _SHARED:
         with suppress(ModuleNotFoundError):
             import_module(module)
-    return serve(schedd, Notifier())
-
-
-def serve(schedd: str, notifier: Notifier) -> int:
+    notifier = Notifier.for_systemd()
     try:
         config.load(schedd)
+        require_trusted_code(daemon_account())
+        others = [other for other in extra_schedds() if other != schedd]
+    except config.ConfigError as error:
+        return _refuse(error, notifier)
+    if not others:
+        return _serve(schedd, notifier)
+    gc.freeze()
+    return Several([schedd, *others], _serve_one_of_several, notifier).run()
+
+
+def _refuse(error: Exception, notifier: Notifier) -> int:
+    log.error("cannot start", reason=str(error))
+    notifier.status(f"Cannot start: {error}")
+    return os.EX_CONFIG
+
+
+def _serve_one_of_several(schedd: str, notifier: Notifier) -> int:
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    logs.set_up(schedd or "main")
+    try:
+        config.load(schedd)
+    except config.ConfigError as error:
+        return _refuse(error, notifier)
+    return _serve(schedd, notifier)
+
+
+def _serve(schedd: str, notifier: Notifier) -> int:
+    try:
         daemon = daemon_account()
-        require_trusted_code(daemon)
         settings = checked_settings(daemon)
         listener = files.claim(settings, daemon)
     except (config.ConfigError, files.AlreadyRunningError) as error:
-        log.error("cannot start", reason=str(error))
-        notifier.status(f"Cannot start: {error}")
-        return os.EX_CONFIG
+        return _refuse(error, notifier)
     log.info("starting", version=__version__, user=daemon.name, state=settings.state_dir)
     os.chdir("/")
     gc.collect()
