@@ -53,12 +53,30 @@ loglevel = 1
 """
 # The job sees LAB_RTE, with the options that it gave.
 RUNTIME_ENVIRONMENT = 'if [ "$1" = 1 ]; then shift; export LAB_RTE="on $*"; fi\n'
-# ARC has no settings for these waits.
-FASTER = {
-    "scan-fork-job": (r"(?m)^sleep \d+$", "sleep 0.5"),
-    "submit-fork-job": (r"sleep 1$", "sleep 0.1"),
-    "cancel-fork-job": (r"sleep 5$", "sleep 0.5"),
+ENDED = "/run/lock/arc-job-ended"
+SCAN_AGAIN = f"""for _ in $(seq 30); do [ -e {ENDED} ] && break; sleep 0.3; done; rm -f {ENDED}
+kill -0 $PPID && exec "$0" --config "$ARC_CONFIG" "$@\""""
+NO_VALIDATION = (r"^validate >>.*", "true")  # it would ask a time server
+# ARC has no settings for these: its fixed waits, and a cancel that leaves the payload running.
+EDITS = {
+    "scan-fork-job": [(r"^sleep 10$", SCAN_AGAIN)],
+    "submit-fork-job": [
+        (r"sleep 1$", "sleep 0.1"),
+        (r'^ *"\$1" > "\$2"', 'setsid "$1" > "$2"'),
+        (r"kill -9 \$JOB_ID.*", f"kill -9 -$JOB_ID 2>/dev/null; touch {ENDED}"),
+    ],
+    "cancel-fork-job": [
+        (r"kill -TERM \$joboption_jobid", "kill -9 -$(pgrep -P $joboption_jobid)"),
+        (r"sleep 5$", "sleep 0.5"),
+    ],
+    "arc-arex-start": [NO_VALIDATION],
+    "arc-arex-ws-start": [NO_VALIDATION],
 }
+
+
+def _edit_script(name, pattern, replacement):
+    script = SCRIPTS / name
+    script.write_text(re.sub(pattern, replacement, script.read_text(), flags=re.MULTILINE))
 
 
 class ArcCe:
@@ -97,22 +115,25 @@ class ArcCe:
         (trusted / "issuer").write_text(self.issuer.url)
         (trusted / "keys").write_text(json.dumps(self.issuer.keys))
         (trusted / "metadata").write_text(json.dumps(self.issuer.metadata))
+        # Else ARC spends minutes of CPU on parameters of its own.
+        group = ["-genparam", "-algorithm", "DH", "-pkeyopt", "group:ffdhe2048"]
+        subprocess.run(["openssl", "genpkey", *group, "-out", self.dir / "control/dhparam.pem"], check=True)
+        for name, edits in EDITS.items():
+            for edit in edits:
+                _edit_script(name, *edit)
         period = f"<arex:InfoproviderWakeupPeriod>{info_seconds * 10}</arex:InfoproviderWakeupPeriod>"
-        edits = FASTER | {SERVICES[0]: (r"(</arex:gmconfig>).*", rf"\1{period}")}
-        for name, (pattern, replacement) in edits.items():
-            script = SCRIPTS / name
-            script.write_text(re.sub(pattern, replacement, script.read_text(), flags=re.MULTILINE))
+        _edit_script(SERVICES[0], r"(</arex:gmconfig>).*", rf"\1{period}")
 
     def start(self):
         env = {**os.environ, "PATH": "/usr/sbin:/usr/bin", processes.MARK: str(self.dir)}
-        with open(self.dir / "start.log", "a") as log:
+        with open(self.dir / "services.log", "a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.services = [
                 subprocess.Popen([SCRIPTS / name, "-f"], env=env, **streams) for name in SERVICES
             ]
 
         def listens():
-            assert all(service.poll() is None for service in self.services), self.log("start.log")
+            assert all(service.poll() is None for service in self.services), self.log()[-3000:]
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", PORT)) == 0 and (self.dir / "control/gm.fifo").exists()
 
@@ -151,12 +172,12 @@ class ArcCe:
     def processes(self):
         return processes.marked(str(self.dir))
 
-    def log(self, name="ws.log"):
+    def log(self, name="services.log"):
         return (self.dir / name).read_text(errors="replace")
 
     def requests(self):
         """How many REST requests the CE has had."""
-        return self.log().count("] Connection from ")
+        return self.log().count("] Connection from ") // 2  # each is logged twice
 
     def jobs(self):
         """The job manager's own state of each job that the CE holds, by ARC id."""
@@ -198,8 +219,8 @@ class ArcCe:
         return write_secret(new_folder(user, prefix="credential") / "credential", content, user)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def arc(pki):
-    """The lab's ARC CE. Tests share it: leave it running."""
+    """An ARC CE that a module's tests share: leave it running. Even idle, it costs CPU."""
     with ArcCe(pki) as ce:
         yield ce

@@ -1,6 +1,9 @@
 """GridResource (`arc ENDPOINT`) and GridJobId (`arc ENDPOINT ID`)."""
 
 import re
+from functools import lru_cache
+
+import httpx
 
 from gridmgr.backends import evaluate
 from gridmgr.backends.sandbox import bad_job
@@ -9,11 +12,13 @@ from gridmgr.model.remote import Handle, Resource, Target
 
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")  # of a job or a delegation: it goes into URLs
 _ENDPOINT = re.compile(
-    r"(?:https://)?(?P<host>[a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::(?P<port>[0-9]{1,5}))?"
+    r"(?:https://)?(?P<host>[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63}){0,20}\.?|\[[0-9a-f:.]{2,45}\])"
+    r"(?::(?P<port>[0-9]{1,5}))?"
     r"(?P<path>(?:/[a-z0-9_.~-]{0,100}){0,10})",
     re.IGNORECASE | re.ASCII,
 )
 _VERSIONED = re.compile(r"/rest/[0-9]+\.[0-9]+$")
+_BATCH_SIZE = 50  # ARC makes a request's jobs one by one, and a busy CE must be done before the deadline
 
 
 def describe(ad: Ad) -> Target:
@@ -51,9 +56,17 @@ def _endpoint(ad: Ad) -> str:
 
 def _resource(endpoint: str, attribute: str) -> Resource:
     parts = _ENDPOINT.fullmatch(endpoint)
-    if not parts or not 0 < (port := int(parts["port"] or 443)) < 65536:
+    if not parts or not _is_host(parts["host"]) or not 0 < (port := int(parts["port"] or 443)) < 65536:
         raise bad_job(f"{attribute} names {endpoint[:200]!r}, which is not HOST, HOST:PORT or an https URL")
     path = parts["path"].rstrip("/") or "/arex"
     if not _VERSIONED.search(path):
         path = path.removesuffix("/rest") + "/rest/1.0"
-    return Resource("arc", f"arc https://{parts['host'].lower()}:{port}{path}")
+    return Resource("arc", f"arc https://{parts['host'].lower()}:{port}{path}", _BATCH_SIZE)
+
+
+@lru_cache(maxsize=256)
+def _is_host(host: str) -> bool:
+    try:
+        return bool(httpx.URL(f"https://{host}").host)
+    except (httpx.InvalidURL, ValueError):
+        return False

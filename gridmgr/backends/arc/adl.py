@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, register_namespace, tostring
 
@@ -52,12 +51,13 @@ def name_in(description: bytes) -> str | None:
 def _application(ad: Ad) -> Element:
     section = Element("Application")
     executable = SubElement(section, "Executable")
-    program = sandbox.executable(ad)
-    _add(executable, "Path", program.name if sandbox.flag(ad, "TransferExecutable", True) else program)
-    for argument in sandbox.arguments(ad):
+    launched = manifest.launcher(ad)
+    program, *arguments = [manifest.LAUNCHER] if launched else manifest.command(ad)
+    _add(executable, "Path", program)
+    for argument in arguments:
         _add(executable, "Argument", argument)
-    if stdin := sandbox.stream(ad, "In"):
-        _add(section, "Input", PurePosixPath(stdin).name)
+    if not launched and (stdin := manifest.stdin(ad)):
+        _add(section, "Input", stdin)
     for tag, (attribute, name) in zip(("Output", "Error"), manifest.STREAMS, strict=True):
         if sandbox.stream(ad, attribute):
             _add(section, tag, name)

@@ -42,6 +42,7 @@ class ArcBackend:
         self._connection = Connection(address.base_url(resource), access)
         self._jobs = Jobs(self._connection)
         self._delegations = Delegations(self._connection, access.proxy) if access.proxy else None
+        self._finder = removal.Finder(self._jobs)
         self._proofs = removal.Proofs(access.folder, resource.name)
 
     @staticmethod
@@ -52,7 +53,8 @@ class ArcBackend:
         return adl.describe(job, "DELEGATION" if self._delegations else "").decode()
 
     def ping(self) -> None:
-        self._run(self._jobs.ping)
+        self._runner.run(self._connection.prepare())
+        self._runner.run(self._jobs.ping())
 
     def submit(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
         return self._run(lambda: self._submit(jobs))
@@ -91,9 +93,7 @@ class ArcBackend:
         ]
 
     def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
-        return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs have no held jobs to release")] * len(
-            handles
-        )
+        return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs cannot hold jobs")] * len(handles)
 
     def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         return self._run(lambda: self._cancel(handles))
@@ -115,7 +115,13 @@ class ArcBackend:
     def _run(self, operation: Callable[[], Awaitable[R]]) -> R:
         async def prepared() -> R:
             await self._connection.prepare()
-            return await operation()
+            try:
+                return await operation()
+            except FailedError as error:
+                if error.failure.cause is not Cause.CREDENTIAL_REFUSED:
+                    raise
+                await self._jobs.ping()  # a token may lack one scope, which is no reason to stop the rest
+                raise FailedError(Severity.BUSY, Cause.CREDENTIAL_REFUSED, str(error)) from error
 
         try:
             return self._runner.run(prepared())
@@ -175,7 +181,7 @@ class ArcBackend:
         ]
 
     async def _cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
-        found = await removal.find(self._jobs, {handle.tag for handle in handles if not handle.remote_id})
+        found = await self._finder.find({handle.tag for handle in handles if not handle.remote_id})
         copies = [[arc_id(handle)] if handle.remote_id else found[handle.tag] for handle in handles]
         failures = await removal.cancel(self._jobs, [job for ids in copies for job in ids])
         return [next((failures[job] for job in ids if job in failures), Done()) for ids in copies]

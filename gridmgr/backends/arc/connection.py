@@ -147,7 +147,11 @@ def _new_client(proxy: Path | None) -> httpx.AsyncClient:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_default_verify_paths()
     folder = htcondor2.param.get("GAHP_SSL_CADIR") or os.environ.get("X509_CERT_DIR") or GRID_CA_FOLDER
-    context.load_verify_locations(htcondor2.param.get("GAHP_SSL_CAFILE") or None, folder)
+    bundle = htcondor2.param.get("GAHP_SSL_CAFILE") or None
+    try:
+        context.load_verify_locations(bundle, folder)
+    except OSError as error:
+        raise outage(f"Cannot read GAHP_SSL_CAFILE {bundle}: {error}") from error
     if proxy:
         context.load_cert_chain(proxy, password="")
     return httpx.AsyncClient(

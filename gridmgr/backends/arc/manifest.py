@@ -1,16 +1,49 @@
 """A job's files as ARC needs them."""
 
-from gridmgr.backends import manifest
+import re
+import shlex
+from pathlib import PurePosixPath
+
+from gridmgr.backends import manifest, sandbox
 from gridmgr.backends.manifest import Input, Inputs, Output
 from gridmgr.model.ads import Ad
 
 # ARC starts a job once it has every input. A job with none gets this empty one, and so waits for it.
 GATE = ".gridmgr_start"
+LAUNCHER = ".gridmgr_run"
 STREAMS = (("Out", "_arc_stdout"), ("Err", "_arc_stderr"))
+
+# ARC pastes a job's command line into a shell script, where these would be code. It has no escape for them.
+_CODE_IN_ARGUMENT = re.compile(r"[$`\n]")
+_CODE_IN_NAME = re.compile(r"[^\w./+@,:=-]")
+
+
+def command(ad: Ad) -> list[str]:
+    program = sandbox.executable(ad)
+    path = program.name if sandbox.flag(ad, "TransferExecutable", True) else str(program)
+    return [path, *sandbox.arguments(ad)]
+
+
+def stdin(ad: Ad) -> str:
+    return PurePosixPath(sandbox.stream(ad, "In")).name
+
+
+def launcher(ad: Ad) -> bytes:
+    """A script to run in place of a command line that ARC would change; empty for any other."""
+    (program, *arguments), source = command(ad), stdin(ad)
+    if not (_CODE_IN_NAME.search(program + source) or any(map(_CODE_IN_ARGUMENT.search, arguments))):
+        return b""
+    line = shlex.join([program if program.startswith("/") else f"./{program}", *arguments])
+    if "\0" in line:
+        raise sandbox.bad_job("ARC takes only UTF-8 text, and the job's command line is not")
+    redirect = f" <{shlex.quote(source)}" if source else ""
+    return f"#!/bin/sh\nexec {line}{redirect}\n".encode()
 
 
 def inputs(ad: Ad) -> Inputs:
     found = manifest.inputs(ad)
+    if launcher(ad):
+        found.files.append(Input(LAUNCHER, executable=True))
     if all(entry.url for entry in found.files):
         found.files.append(Input(GATE))
     return found

@@ -42,21 +42,31 @@ async def cancel(jobs: Jobs, ids: Iterable[str]) -> dict[str, Failure]:
     return failures | await clean(jobs, ended)
 
 
-async def find(jobs: Jobs, tags: Collection[str]) -> dict[str, list[str]]:
-    """By tag, the copies whose ids never reached us. They wait for input, or have failed for want of it."""
-    if not tags:
-        return {}
-    records = await jobs.act("info", await jobs.having((*WAITING, "FAILED")))
+class Finder:
+    """Finds the copies whose ids never reached us. They wait for input, or have failed for want of it."""
 
-    async def name_of(job: str) -> str | None:
-        if not (activity := records[job].activity).provisional:
-            return activity.name
-        return adl.name_in(await jobs.diagnose(job, "description") or b"")
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._names: dict[str, str | None] = {}  # of the last listing's jobs: a restart asks many times
 
-    named: dict[str | None, list[str]] = {}
-    for job, name in zip(records, await all_of(name_of, records), strict=True):
-        named.setdefault(name, []).append(job)
-    return {tag: named.get(adl.job_name(tag), []) for tag in tags}
+    async def find(self, tags: Collection[str]) -> dict[str, list[str]]:
+        if not tags:
+            return {}
+        ids = await self._jobs.having((*WAITING, "FAILED"))
+        records = await self._jobs.act("info", [job for job in ids if job not in self._names])
+
+        async def name_of(job: str) -> str | None:
+            if job not in records:
+                return self._names[job]
+            if not (activity := records[job].activity).provisional:
+                return activity.name
+            return adl.name_in(await self._jobs.diagnose(job, "description") or b"")
+
+        self._names = dict(zip(ids, await all_of(name_of, ids), strict=True))
+        named: dict[str | None, list[str]] = {}
+        for job, name in self._names.items():
+            named.setdefault(name, []).append(job)
+        return {tag: named.get(adl.job_name(tag), []) for tag in tags}
 
 
 class Proofs:

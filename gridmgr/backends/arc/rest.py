@@ -1,5 +1,6 @@
 """ARC's operations on jobs. All are in version 1.0 of the interface, and unchanged in 1.1."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 # ARC has no paging, and drops what is past 1 MiB in a list of ids.
 _MOST_IDS = {"info": 200}
 _MOST_IDS_OTHERWISE = 1000
+
+_ESCAPE = re.compile(rb"\\(?:u00([89A-Fa-f][0-9A-Fa-f])|.)")
 
 T = TypeVar("T")
 
@@ -32,6 +35,9 @@ class Activity(Struct, rename="pascal"):
     execution_node: str | list[str] = ""
     exit_code: int | str = ""
     submission_time: str = ""
+    start_time: str = ""
+    computing_manager_end_time: str = ""
+    requested_slots: int | str = ""
     used_total_wall_time: int | str = ""
     cpu_time: int | str = field(default="", name="UsedTotalCPUTime")
 
@@ -82,6 +88,8 @@ class _Reply(Struct):
 
 def decode(data: bytes, shape: Any) -> Any:
     """Raises ValueError. ARC 6 sends nothing for an empty list."""
+    # On x86, ARC escapes each byte of a UTF-8 character as if it were a character.
+    data = _ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]) if escape[1] else escape[0], data)
     try:
         return msgspec.json.decode(data.decode(errors="replace").strip() or "{}", type=shape, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -149,6 +157,8 @@ class Jobs:
         try:
             return _items(data)
         except ValueError as error:
+            if call == "ARC_JOB_INFO":  # one job's record can spoil the reply, and callers manage without
+                return []
             raise outage(f"{call} failed: {error}") from error
 
 

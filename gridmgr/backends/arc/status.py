@@ -6,6 +6,7 @@ ARC answers from the job's live state, which says less: no exit code, and RUNNIN
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from zlib import crc32
 
 import msgspec
@@ -18,9 +19,10 @@ from gridmgr.model.remote import Handle, Missing, Phase, RemoteStatus
 
 WAITING = ("ACCEPTING", "ACCEPTED", "PREPARING")
 FINAL = ("FINISHED", "FAILED", "KILLED", "WIPED")
-_IDLE = (*WAITING, "PREPARED", "SUBMITTING", "QUEUING", "HELD")
+_QUEUED = ("QUEUING", "HELD")
 _RUNNING = ("RUNNING", "EXITINGLRMS", "EXECUTED", "FINISHING")
 _NUMBER = re.compile(r"-?[0-9]{1,15}")
+_FIGURE = re.compile(r"^(\w+)=([0-9]{1,9})", re.MULTILINE)
 _LONGEST_TEXT = 2000
 
 
@@ -42,8 +44,9 @@ async def statuses(jobs: Jobs, handles: Sequence[Handle]) -> list[RemoteStatus |
         if item.state in FINAL:
             activity = record.activity if record else Activity()
             return _ended(handle, item.state, await _with_result(jobs, job, activity))
-        queued_perhaps = record is not None and record.activity.provisional and not _was_running(handle)
-        return _live(handle, "SUBMITTING" if queued_perhaps else item.state[:40])
+        # The first record may be older than the live state, and would then look like an eviction.
+        unconfirmed = record is not None and record.activity.provisional
+        return _live(handle, "SUBMITTING" if unconfirmed else item.state[:40])
 
     return await each_of(translate, handles)
 
@@ -53,7 +56,7 @@ def just_staged(handle: Handle) -> RemoteStatus:
 
 
 def _needs_record(handle: Handle, item: Item) -> bool:
-    return item.ok and (item.state in FINAL or (item.state == "RUNNING" and not _was_running(handle)))
+    return item.ok and (item.state in FINAL or (item.state in _RUNNING and not _was_running(handle)))
 
 
 def _was_running(handle: Handle) -> bool:
@@ -67,7 +70,7 @@ def _sealed(status: RemoteStatus) -> RemoteStatus:
 
 
 def _live(handle: Handle, word: str) -> RemoteStatus:
-    running = word in _RUNNING or (word not in _IDLE and _was_running(handle))
+    running = word in _RUNNING or (word not in _QUEUED and _was_running(handle))
     return _sealed(RemoteStatus(handle.remote_id or "", Phase.RUNNING if running else Phase.IDLE, word))
 
 
@@ -76,12 +79,13 @@ async def _with_result(jobs: Jobs, job: str, activity: Activity) -> Activity:
     if activity.word in FINAL and (activity.exit_code != "" or activity.error):
         return activity
     report = (await jobs.diagnose(job, "diag") or b"").decode(errors="replace")
-    figures = {name: int(n) for name, n in re.findall(r"^(\w+)=([0-9]{1,12})", report, re.MULTILINE)}
+    figures = {name: int(n) for name, n in _FIGURE.findall(report)}
+    seconds = figures.get("WallTime", figures.get("walltime", 0))  # from GNU time, or from ARC's wrapper
     failed = await jobs.diagnose(job, "failed") if figures.get("exitcode", 0) == 0 else None
     return Activity(
         error=(failed or b"")[:_LONGEST_TEXT].decode(errors="replace").splitlines(),
         exit_code=figures.get("exitcode", ""),
-        used_total_wall_time=figures.get("WallTime", 0) * figures.get("Processors", 1),
+        used_total_wall_time=seconds * figures.get("Processors", 1),
         cpu_time=figures.get("UserTime", 0) + figures.get("KernelTime", 0),
     )
 
@@ -90,6 +94,8 @@ def _ended(handle: Handle, word: str, activity: Activity) -> RemoteStatus:
     """Some batch systems make a non-zero exit FAILED. FAILED after exit 0 is the CE's own trouble."""
     remote_id, code = handle.remote_id or "", _number(activity.exit_code)
     error = "; ".join(filter(None, listed(activity.error)))[:_LONGEST_TEXT]
+    if word == "WIPED":
+        error = "; ".join(filter(None, (error, "the CE has deleted its files, which nobody fetched in time")))
     nodes = listed(activity.execution_node)
     notes = {"host": nodes[0][:255]} if nodes else {}
     if code is None or not (word == "FINISHED" or (word == "FAILED" and code != 0)):
@@ -98,10 +104,21 @@ def _ended(handle: Handle, word: str, activity: Activity) -> RemoteStatus:
     attrs = {
         "ExitBySignal": "false",  # ARC does not tell
         "ExitCode": str(code),
-        "RemoteWallClockTime": str(_number(activity.used_total_wall_time) or 0),
+        "RemoteWallClockTime": str(_wall_time(activity)),
         "RemoteUserCpu": str(_number(activity.cpu_time) or 0),
     }
     return _sealed(RemoteStatus(remote_id, Phase.COMPLETED, word, attrs=attrs, notes=notes))
+
+
+def _wall_time(activity: Activity) -> int:
+    """Seconds times slots, as ARC counts. Without GNU time on its nodes, it gives only start and end."""
+    if (total := _number(activity.used_total_wall_time)) is not None:
+        return total
+    try:
+        start, end = map(datetime.fromisoformat, (activity.start_time, activity.computing_manager_end_time))
+        return max(int((end - start).total_seconds()), 0) * (_number(activity.requested_slots) or 1)
+    except (TypeError, ValueError):
+        return 0
 
 
 def _number(value: int | str) -> int | None:

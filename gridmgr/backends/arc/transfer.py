@@ -41,7 +41,11 @@ class Session:
     async def send(self, ad: Ad) -> None:
         files, empty_folders = manifest.inputs(ad)
         await all_of(self._make_folder, empty_folders)  # first, since the last file starts the job
-        await all_of(self._put, [source for source in files if not source.url])
+
+        async def put(source: Input) -> None:
+            await self._put(source, manifest.launcher(ad) if source.name == manifest.LAUNCHER else b"")
+
+        await all_of(put, [source for source in files if not source.url])
 
     async def fetch(self, ad: Ad) -> None:
         """Every output that exists arrives, even if another is missing."""
@@ -72,11 +76,12 @@ class Session:
         await self._put(Input(f"{name}/{GATE}"))
         await self._connection.request(_IN, "DELETE", self._url(f"{name}/{GATE}"))
 
-    async def _put(self, source: Input) -> None:
+    async def _put(self, source: Input, content: bytes = b"") -> None:
+        """`content` is for an input that has no local file."""
         with ExitStack() as stack:
 
             def body(progress: Callable[[], None]) -> dict[str, Any]:
-                file = stack.enter_context(source.path.open("rb") if source.path else BytesIO())
+                file = stack.enter_context(source.path.open("rb") if source.path else BytesIO(content))
                 size = file.seek(0, os.SEEK_END)
                 # Only from the length does ARC know that the file is whole.
                 return {"content": _chunks(file, size, progress), "headers": {"Content-Length": str(size)}}

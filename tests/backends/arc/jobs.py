@@ -1,0 +1,75 @@
+"""Jobs and back ends for the ARC tests."""
+
+import itertools
+import uuid
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from gridmgr.backends.arc import ArcBackend
+from gridmgr.backends.contract import Access, Job
+from gridmgr.model.ads import Ad, quote
+from gridmgr.model.failures import FailedError
+from gridmgr.model.remote import Accepted, Done, Handle, Phase
+from tests.lab.waiting import wait_until
+
+NUMBERS = itertools.count(1)
+
+
+def make_job(folder, script="echo ran", files=None, resource="arc localhost:8443", **attributes):
+    """A job in a new folder under `folder`. Strings in `attributes` are values, not expressions."""
+    number = next(NUMBERS)
+    iwd = folder / f"job{number}"
+    for name, content in {"job.sh": f"#!/bin/sh\n{script}\n", **(files or {})}.items():
+        (iwd / name).parent.mkdir(parents=True, exist_ok=True)
+        (iwd / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    values = {"GridResource": resource, "Iwd": str(iwd), "Cmd": "job.sh", "Out": "out", "Err": "err"}
+    ad = Ad.of({name: literal(value) for name, value in (values | attributes).items()})
+    return Job(Handle(f"{number}.0", f"ap@localhost#{number}.0#{uuid.uuid4().int % 10**10}", None), ad)
+
+
+def literal(value):
+    return quote(value) if isinstance(value, str) else str(value).lower()
+
+
+def iwd(job):
+    return Path(job.ad.string("Iwd"))
+
+
+def open_backend(resource, folder, proxy=None, token=None):
+    target = ArcBackend.describe(Ad.of({"GridResource": quote(resource)}))
+    return ArcBackend(target.resource, Access(proxy, token, folder))
+
+
+def with_id(job, remote_id):
+    return job._replace(handle=replace(job.handle, remote_id=remote_id))
+
+
+def submit(backend, *jobs):
+    results = backend.submit(jobs)
+    assert all(isinstance(result, Accepted) for result in results), results
+    return [with_id(job, result.remote_id) for job, result in zip(jobs, results, strict=True)]
+
+
+def start(backend, *jobs):
+    jobs = submit(backend, *jobs)
+    results = backend.stage_in(jobs)
+    assert all(isinstance(result, Done) for result in results), results
+    return jobs
+
+
+def wait_for(backend, job, *phases):
+    """The job's status, once it is in one of the phases or has ended."""
+
+    def reached():
+        (status,) = backend.poll([job.handle])
+        return status if status.phase in (*phases, Phase.COMPLETED, Phase.FAILED) else None
+
+    return wait_until(reached, lambda: f"{phases}, but {backend.poll([job.handle])}")
+
+
+def failure_of(call):
+    with pytest.raises(FailedError) as caught:
+        call()
+    return caught.value.failure
