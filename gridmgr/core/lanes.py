@@ -166,6 +166,8 @@ class Lane(Generic[Subject]):
         except FailedError as error:
             if error.failure.cause is Cause.INTERNAL:
                 await self._suspect(batch, error.failure.reason)
+            elif error.failure.cause is Cause.WORKER:
+                await anyio.sleep(PAUSE_AFTER_LOSS)
             for request in batch:
                 request.answer(error.failure)
         except WorkerLostError as error:

@@ -5,6 +5,7 @@ import fcntl
 import pytest
 
 from tests.lab.pool import new_folder
+from tests.lab.waiting import wait_until
 
 
 class Gate:
@@ -18,6 +19,15 @@ class Gate:
         self._lock = self._starts.open()
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self.script = f'#!/bin/sh\necho "$1" >> {self._starts}\nexec flock -s {self._starts} echo ran "$1"\n'
+
+    def submit(self, site, count=1, extra="", **options):
+        """Jobs that are known by their ids."""
+        return site.submit_many(
+            count, f"arguments = $(Cluster).$(Process)\n{extra}", script=self.script, **options
+        )
+
+    def wait_for_start(self, *jobs):
+        wait_until(lambda: {job.id for job in jobs} <= set(self.starts()), "the payloads start")
 
     def starts(self):
         return sorted(self._starts.read_text().split())

@@ -141,6 +141,16 @@ class Site:
     def gridmgr_processes(self):
         return self.local.processes("gridmgr")
 
+    def gridmgr_core(self):
+        named = processes.select(self.gridmgr_processes(), lambda process: process.name() == "gridmgr-core")
+        return next(iter(named), None)
+
+    def gridmgr_workers(self, user=None):
+        def matches(process):
+            return process.name() == "gridmgr-worker" and user in (None, process.username())
+
+        return processes.select(self.gridmgr_processes(), matches)
+
     def schedd_helpers(self):
         """What the local schedd has started: stand-ins, stock gridmanagers and their gahps."""
         schedd = self.local.daemon()

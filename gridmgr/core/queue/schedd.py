@@ -24,7 +24,7 @@ def refusal(why: str) -> Failure:
 
 def _is_absence(error: BaseException) -> bool:
     if isinstance(error, FailedError):
-        return error.failure.severity is Severity.OUTAGE
+        return error.failure.severity in (Severity.OUTAGE, Severity.BUSY)
     return isinstance(error, WorkerLostError) and error.timed_out
 
 

@@ -1,0 +1,105 @@
+"""A bad job, file or worker affects only its own jobs."""
+
+import shutil
+
+import psutil
+import pytest
+
+from tests.lab import processes
+from tests.lab.job import COMPLETED, HELD, REMOVED, RUNNING
+from tests.lab.site import SLEEPER, Site
+from tests.lab.waiting import wait_until
+
+FAULTY = ("python", "/project/tests/e2e/faulty.py", "run")
+CONFIG = "GRIDMANAGER_GAHP_CALL_TIMEOUT = 10\nPERIODIC_EXPR_INTERVAL = 1"
+
+
+@pytest.fixture(scope="module")
+def faulty_site(lab):
+    site = Site(config=CONFIG)
+    try:
+        site.start(run_gridmgr=False).start_gridmgr(FAULTY)
+        yield site
+    finally:
+        site.destroy()
+
+
+def assert_all_finish(jobs):
+    for job in jobs:
+        job.wait_for(COMPLETED)
+        assert job.output() == f"ran {job.proc}\n"
+
+
+POISONS = {
+    '+Fault = "no gahp"': "GM_CLEAR_REQUEST with no gahp",
+    '+Fault = "exception"': "ZeroDivisionError",
+    '+GridJobId = "x"': "GridJobId",
+    '+GridJobId = "condor a b c"': "GridJobId",
+    '+GridResource = "condor onlyname"': "GridResource",
+    '+GridResource = "nordugrid ce.example"': "GridResource",
+    '+x509userproxy = "/lab/no-such-proxy"': "/lab/no-such-proxy",
+    '+Loop = MY["loop"] + 1\n+PeriodicHold = Loop > 0': "worker",
+}
+
+
+def test_each_poisoned_job_is_held_alone_with_its_cause(faulty_site):
+    core = faulty_site.gridmgr_core()
+    poisoned = {faulty_site.submit(poison, script=SLEEPER): cause for poison, cause in POISONS.items()}
+    assert_all_finish(faulty_site.submit_many(5, "periodic_hold = JobStatus == 99"))
+    for job, cause in poisoned.items():
+        assert cause in job.wait_for(HELD)["HoldReason"]
+        job.wait_for_event(12)
+    assert faulty_site.gridmgr_core() == core
+
+    for job in poisoned:
+        job.remove()
+    for job in poisoned:
+        assert job.wait_until_gone()["JobStatus"] == REMOVED
+        assert job.events().count(12) == job.events().count(9) == 1
+    wait_until(lambda: not faulty_site.ce.count("JobStatus < 3"), "their copies are cancelled")
+
+
+def test_a_killed_or_hung_worker_costs_only_a_retry(faulty_site, gate):
+    jobs = []
+    gate.open()
+    for harm in (psutil.Process.kill, psutil.Process.kill, "hang"):
+        with faulty_site.ce.frozen():
+            burst = gate.submit(faulty_site, 4)
+            burst[0].wait_for(lambda ad: ad.get("Managed") == "External")
+            workers = wait_until(lambda: faulty_site.gridmgr_workers("alice"))
+            processes.each(workers, psutil.Process.suspend if harm == "hang" else harm)
+        jobs += burst
+        burst[0].wait_until_staged(timeout=200)
+    for job in jobs:
+        job.wait_for(COMPLETED)
+    assert gate.starts() == sorted(job.id for job in jobs)
+
+
+def test_a_job_that_loses_its_sandbox_and_proxy_is_held_and_can_be_removed(make_site, authority):
+    site = make_site()
+    files = {"proxy": authority.proxy().pem}
+    victim = site.submit("x509userproxy = proxy", script=SLEEPER, files=files)
+    victim.wait_for(RUNNING)
+    site.kill_gridmgr()
+    shutil.rmtree(victim.folder)
+    healthy = site.submit_many(3)
+    site.start_gridmgr()
+
+    assert str(victim.folder / "proxy") in victim.wait_for(HELD)["HoldReason"]
+    assert_all_finish(healthy)
+    victim.remove()
+    assert victim.wait_until_gone()["JobStatus"] == REMOVED
+    wait_until(lambda: not victim.remote_ads(), "its copy is cancelled")
+    assert victim.remote_history()[0]["JobStatus"] == REMOVED
+
+
+def test_a_force_removed_job_does_not_spoil_the_edits_of_the_others(make_site):
+    """23.9.6 fails a whole transaction for one job that is gone."""
+    site = make_site(version="23.9.6", slots=0)
+    with site.ce.frozen():
+        doomed, *others = site.submit_many(20)
+        doomed.wait_for(lambda ad: ad.get("Managed") == "External")
+        doomed.remove()
+        doomed.remove("-forcex")
+    wait_until(lambda: site.local.count('GridJobStatus == "IDLE"') == len(others), "the others are forwarded")
+    wait_until(lambda: site.ce.count("JobStatus != 3") == len(others), "no other copy is left")
