@@ -1,6 +1,5 @@
 """Forking children that cannot outlive this process, and waiting for them and for signals."""
 
-import fcntl
 import os
 import signal
 import socket
@@ -11,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from gridmgr.tether import Tether
+
 SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 
 
@@ -18,18 +19,18 @@ class Child:
     """Runs `main` in a process group of its own, with no descriptors but 0 to 2 and `keep`."""
 
     def __init__(self, name: str, main: Callable[[], int | None], keep: Collection[int] = ()) -> None:
-        self._tether: tuple[int, ...] = os.pipe()
+        self.tether = Tether()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         try:
             self.pid = os.fork()
             if not self.pid:
-                _live(name, main, keep, self._tether)
+                _live(name, main, keep, self.tether)
         except OSError:
-            self.cut_tether()
+            self.tether.cut()
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        _arm(self._tether, self.pid)
+        self.tether.tie(self.pid)
 
     def signal(self, number: int) -> None:
         os.kill(self.pid, number)
@@ -39,30 +40,15 @@ class Child:
         for pid in family(self.pid):
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
-        self.cut_tether()
-
-    def cut_tether(self) -> None:
-        for end in self._tether:
-            os.close(end)
-        self._tether = ()
+        self.tether.cut()
 
 
-def _arm(tether: Collection[int], group: int) -> None:
-    """When either end closes, as it does however this process dies, the kernel kills the group."""
-    for end in tether:
-        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _live(
-    name: str, main: Callable[[], int | None], keep: Collection[int], tether: Collection[int]
-) -> NoReturn:
+def _live(name: str, main: Callable[[], int | None], keep: Collection[int], tether: Tether) -> NoReturn:
     """Never returns, so the parent's objects stay referenced and none closes a number that is reused."""
     status = 1
     try:
         os.setsid()
-        _arm(tether, os.getpid())  # the parent may die before it does so
+        tether.tie(os.getpid())  # the parent may die before it does so
         signal.set_wakeup_fd(-1)
         for number in SIGNALS:
             signal.signal(number, signal.SIG_DFL)

@@ -39,7 +39,7 @@ def reload_settings(schedd: str, daemon: Account, old: Settings) -> Settings:
     with open(os.memfd_create("report"), "rb") as report:
         child = Child("gridmgr-trial", trial, [report.fileno()])
         code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
-        child.cut_tether()
+        child.tether.cut()
         if code:
             complaint = " ".join(os.pread(report.fileno(), 4000, 0).decode(errors="replace").split())
             raise config.ConfigError(complaint or f"Reading the configuration {ending(code)}")

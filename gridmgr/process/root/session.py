@@ -80,7 +80,7 @@ class Session:
     def child_exited(self, pid: int, code: int) -> None:
         for serial, child in self._children.items():
             if child.pid == pid:
-                child.cut_tether()
+                child.tether.cut()
                 self.tell(Answer(serial, "" if serial in self._errands and not code else ending(code)))
                 self._errands.discard(serial)
                 del self._children[serial]
@@ -88,7 +88,7 @@ class Session:
 
     def end(self) -> None:
         """Once the core has exited."""
-        self.core.cut_tether()
+        self.core.tether.cut()
         self.control.close()
         for child in self._children.values():
             child.kill()

@@ -97,7 +97,7 @@ class Several:
     def _exited(self, pid: int, code: int) -> int:
         for member in self._members:
             if member.child and member.child.pid == pid:
-                member.child.cut_tether()
+                member.child.tether.cut()
                 member.child, member.ready = None, False
                 member.start_at = time.monotonic() + RETRY_AFTER
                 if code != os.EX_CONFIG:
