@@ -28,7 +28,7 @@ class Queue:
         )
 
     async def append(self, data):
-        with open(self.path, "ab") as log:
+        with self.path.open("ab") as log:
             log.write(data)
         return await self.sync()
 
