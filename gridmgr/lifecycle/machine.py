@@ -34,7 +34,7 @@ def step(job: Job, event: Event, ad: Ad | None, now: float, grace: float) -> Ste
             job = replace(job, copy=Copy.SPENT)
         taken = choose(job, ad, now)
         job, effects = taken.job, effects + taken.effects
-        reasons.append(taken.reason)
+        reasons = [taken.reason] if reasons[0] in taken.reason else [*reasons, taken.reason]
         moves.check(State.GM_START, job.state, moves.CHOICES, gahp=job.route is not None)
 
     # A notice is made from the ad, so it waits for a save that is changing the ad.
