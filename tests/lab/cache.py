@@ -23,7 +23,7 @@ DEBIAN_PACKAGES = {
         *("condor", "python3", "python3-venv", "python3-jwcrypto"),
         *("nordugrid-arc-arex", "nordugrid-arc-arcctl", "nordugrid-arc-client"),
         *("slurmctld", "slurmd", "slurm-client", "munge", "openssh-server", "openssh-client", "rsync"),
-        *("systemd", "promtool", "git", "man-db"),
+        *("systemd", "prometheus", "git", "man-db"),
         *("ca-certificates", "curl", "iproute2", "mount", "openssl", "procps", "strace", "util-linux-extra"),
     ],
     "trixie": ["condor"],
