@@ -1,0 +1,76 @@
+"""A note of each submit, on disk before blahpd is asked. It is what tells a lost reply from no request."""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.remote import Handle
+
+_BEGUN = "since"
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    sent_at: float  # no copy is older than this
+    intent_at: int = 0
+    name: str = ""  # of the batch script; empty for a submit that another manager may have made
+    session: str = ""  # of the blahpd that was asked
+    folder: str = ""  # blahp's Iwd
+    searchable: bool = True
+    blahp_id: str = ""
+    refused: bool = False  # the batch system said no, so there is no copy
+    absent_since: float = 0  # when a search first found no copy
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def begin(self) -> None:
+        """From now on, an intent without a note was never sent."""
+        if not (self._folder / _BEGUN).exists():
+            self._store(_BEGUN, b"%d" % time.time(), durable=True)
+
+    def read(self, sandbox: str) -> Attempt | None:
+        try:
+            return msgspec.json.decode((self._folder / f"{sandbox}.json").read_bytes(), type=Attempt)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError:
+            return Attempt(sent_at=0)
+
+    def write(self, sandbox: str, attempt: Attempt, *, durable: bool = False) -> None:
+        self._store(f"{sandbox}.json", msgspec.json.encode(attempt), durable)
+
+    def forget(self, sandbox: str) -> None:
+        (self._folder / f"{sandbox}.json").unlink(missing_ok=True)
+
+    def covers(self, handle: Handle) -> bool:
+        try:
+            return 0 < int((self._folder / _BEGUN).read_bytes()) <= handle.intent_at
+        except (FileNotFoundError, ValueError):
+            return False
+
+    def _store(self, name: str, content: bytes, durable: bool) -> None:
+        draft = self._folder / f".{os.getpid()}"
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            if durable:
+                _sync(draft)
+            draft.replace(self._folder / name)
+            if durable:
+                _sync(self._folder)
+        except OSError as error:
+            raise FailedError(Severity.OUTAGE, Cause.INTERNAL, f"Cannot note a submit: {error}") from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
