@@ -1,0 +1,265 @@
+"""The pool, with the real top process and real workers."""
+
+import os
+import pwd
+import socket
+import stat
+import sys
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+import psutil
+import pytest
+from structlog.testing import capture_logs
+
+from gridmgr.model.failures import Cause, FailedError, Severity, WorkerLostError
+from gridmgr.model.host import DAEMON, Identity
+from gridmgr.process.frames import MAX_REPLY
+from gridmgr.process.pool import pool as pool_module
+from gridmgr.process.pool.link import Link
+from gridmgr.process.pool.pool import Pool
+from tests.lab import processes
+from tests.lab.pool import new_folder
+from tests.lab.site import Site
+from tests.lab.waiting import PATIENCE, wait_until
+from tests.process.puppet import Count, Do
+
+ALICE, BOB = Identity("alice"), Identity("bob")
+
+
+class Daemon:
+    def __init__(self, site, link, pool):
+        self.site, self.link, self.pool = site, link, pool
+
+    async def call(self, identity, call, deadline=PATIENCE, **options):
+        async with self.pool.worker(identity) as worker:
+            return await worker.call(call, deadline, **options)
+
+    async def do(self, identity, function, *arguments, **options):
+        return await self.call(identity, Do(function, arguments), **options)
+
+    def workers(self):
+        return processes.select(self.site.gridmgr_processes(), lambda it: it.name() == "gridmgr-worker")
+
+
+@pytest.fixture
+def daemon(cleanup):
+    @asynccontextmanager
+    async def start(config="", *, owner=None, max_workers=200):
+        site = Site(config=config, ces=0, owner=owner)
+        cleanup.callback(site.destroy)
+        site.configure_manager("gridmgr")
+        site.start_gridmgr((sys.executable, "-m", "tests.process.puppet"), {"DAEMON_SECRET": "x"}, wait=False)
+        with socket.socket(socket.AF_UNIX) as admin:
+            wait_until(lambda: not admin.connect_ex(str(site.socket)), site.log, interval=0.05)
+            control = cleanup.enter_context(socket.socket(fileno=socket.recv_fds(admin, 1, 1)[1][0]))
+        link = Link(control)
+        pool = Pool(link, max_workers)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(link.run, lambda settings: pool.recycle(settings.max_workers))
+            await tasks.start(pool.run)
+            yield Daemon(site, link, pool)
+            tasks.cancel_scope.cancel()
+
+    return start
+
+
+async def eventually(condition):
+    return await anyio.to_thread.run_sync(lambda: wait_until(condition, interval=0.05))
+
+
+def gone(*pids):
+    return not processes.alive(processes.each(pids, psutil.Process))
+
+
+async def failure_of(call):
+    with pytest.raises(FailedError) as raised:
+        await call
+    return raised.value.failure
+
+
+async def test_a_worker_has_its_owners_rights_and_nothing_of_the_daemons(daemon):
+    async with daemon() as running:
+        for identity, user in ((ALICE, "alice"), (Identity("bob", "proxy"), "bob"), (DAEMON, "condor")):
+            account = pwd.getpwnam(user)
+            seen = await running.do(identity, "look_around")
+            assert seen["uids"] == [account.pw_uid] * 3
+            assert seen["gids"] == [account.pw_gid] * 3
+            assert set(seen["groups"]) == set(os.getgrouplist(user, account.pw_gid))
+            assert int(seen["capabilities"], 16) == 0
+            assert seen["descriptors"] == ["/dev/null", "/dev/null", "socket", "socket"]
+            assert set(seen["environment"]) == {"PATH", "LANG", "CONDOR_CONFIG", "HOME", "USER", "LOGNAME"}
+            assert seen["environment"]["HOME"] == account.pw_dir
+            assert seen["core_limit"] == [0, 0]
+            folder = os.stat(seen["folder"])
+            assert (folder.st_uid, stat.S_IMODE(folder.st_mode)) == (account.pw_uid, 0o700)
+        as_root = processes.select(running.site.gridmgr_processes(), lambda it: 0 in it.uids())
+        assert [process.pid for process in as_root] == [running.site.gridmgr.pid]
+
+
+async def test_accounts_that_cannot_have_a_worker_are_refused_with_the_cause(daemon):
+    async with daemon() as running:
+        root = await failure_of(running.do(Identity("root"), "pid"))
+        assert root.severity == Severity.FINAL
+        assert "root" in root.reason
+        for name in ("nobody-at-all", "../alice", "a\0b", ""):
+            assert "has no account" in (await failure_of(running.do(Identity(name), "pid"))).reason
+
+        target = new_folder()
+        (running.site.state_dir / "users" / str(pwd.getpwnam("bob").pw_uid)).symlink_to(target)
+        assert "owner's folder" in (await failure_of(running.do(BOB, "pid"))).reason
+        assert target.owner() == "root"
+        assert await running.do(ALICE, "pid")
+
+
+async def test_a_personal_daemon_acts_for_its_own_user_only(daemon):
+    async with daemon(owner="alice") as running:
+        for identity in (ALICE, DAEMON):
+            assert (await running.do(identity, "look_around"))["uids"] == [pwd.getpwnam("alice").pw_uid] * 3
+        assert (await failure_of(running.do(BOB, "pid"))).severity == Severity.FINAL
+
+
+async def test_a_failed_call_costs_neither_the_worker_nor_its_reason(daemon):
+    async with daemon() as running:
+        first = await running.do(ALICE, "pid")
+        failure = await failure_of(running.do(ALICE, "fail"))
+        assert (failure.severity, failure.cause) == (Severity.FINAL, Cause.INPUT)
+        assert failure.reason.startswith("no such file: caf")
+        with capture_logs() as lines:
+            failure = await failure_of(running.do(ALICE, "divide_by_zero"))
+            await running.do(ALICE, "log", "trouble")
+        assert (failure.severity, failure.cause) == (Severity.RETRY, Cause.INTERNAL)
+        assert "in divide_by_zero" in lines[0]["worker_exception"]
+        assert (lines[1]["user"], lines[1]["what"], lines[1].get("job")) == ("alice", "trouble", None)
+        assert (await running.do(ALICE, "odd_names"))[0] == "fine"
+        assert await running.do(ALICE, "pid") == first
+
+
+async def test_a_worker_that_dies_or_talks_nonsense_is_lost_and_replaced(daemon):
+    troubles = [
+        (Do("crash"), "signal 11"),
+        (Do("exhaust_memory"), "exited with status 1"),
+        (Count("seven"), "Expected `int`"),
+        (Do("send_frame", (MAX_REPLY + 1, b"")), "over the limit"),
+        (Do("send_frame", (3, b"\xc1\xc1\xc1")), "is refused"),
+        (Do("send_frame", (10**5, b"\x82\xa4type\xa8Returned\xa5value".ljust(10**5, b"\x91"))), "is refused"),
+    ]
+    async with daemon() as running:
+        for call, reason in troubles:
+            before = await running.do(ALICE, "pid")
+            with pytest.raises(WorkerLostError, match=reason) as lost:
+                await running.call(ALICE, call)
+            assert not lost.value.timed_out
+            await eventually(lambda before=before: gone(before))
+
+        idle = await running.do(ALICE, "pid")
+        os.kill(idle, 9)
+        await eventually(lambda: not psutil.pid_exists(idle))
+        await running.link.reload()  # any answer comes after the news of the death
+        assert await running.call(ALICE, Count(7)) == 7
+
+
+async def test_a_deadline_or_a_cancellation_kills_the_worker_and_its_helpers(daemon):
+    note = new_folder("alice") / "pids"
+
+    def noted():
+        return note.exists() and [int(pid) for pid in note.read_text().split()]
+
+    async with daemon() as running:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(running.do, ALICE, "hang_with_helper", str(note))
+            pids = await eventually(noted)
+            tasks.cancel_scope.cancel()
+        await eventually(lambda: gone(*pids))
+
+        for progress in (False, True):
+            pids = await running.do(ALICE, "start_helper")
+            with pytest.raises(WorkerLostError) as lost:
+                await running.do(ALICE, "hang", deadline=0.2, progress=progress)
+            assert lost.value.timed_out
+            await eventually(lambda pids=pids: gone(*pids))
+
+
+async def test_a_transfer_outlasts_its_deadline_while_a_helper_moves_data(daemon):
+    async with daemon() as running:
+        assert await running.do(ALICE, "copy_slowly", 5, deadline=2.5, progress=True) == "copied"
+        with pytest.raises(WorkerLostError):
+            await running.do(ALICE, "copy_slowly", 60, deadline=0.5)
+
+
+@pytest.mark.parametrize("owner", [None, "alice"])
+@pytest.mark.parametrize("victim", ["gridmgr", "gridmgr-core"])
+async def test_no_worker_or_helper_outlives_a_killed_daemon(daemon, owner, victim):
+    async with daemon(owner=owner) as running:
+        pids = await running.do(ALICE, "start_helper")
+        os.kill(pids[0], 19)  # stopped, it cannot notice anything for itself
+    top = psutil.Process(running.site.gridmgr.pid)
+    (core,) = [child for child in top.children() if child.name() == "gridmgr-core"]
+    (top if victim == "gridmgr" else core).kill()
+    wait_until(lambda: gone(core.pid, *pids))
+
+
+async def test_workers_are_reused_within_an_identity_only_and_retire(daemon, monkeypatch):
+    monkeypatch.setattr(pool_module, "GROWN_TO_REUSE", 60 << 20)
+    async with daemon() as running:
+        identities = [ALICE, Identity("alice", ""), Identity("alice", "one"), Identity("alice", "two")]
+        pids = [await running.do(identity, "pid") for identity in identities]
+        assert len(set(pids)) == len(identities)
+        assert [await running.do(identity, "pid") for identity in identities] == pids
+
+        async with AsyncExitStack() as borrowed:
+            for _ in range(3):
+                await borrowed.enter_async_context(running.pool.worker(identities[-1]))
+        grown = await running.do(ALICE, "grow", 70 << 20)
+        assert await running.do(ALICE, "pid") != grown
+        await eventually(lambda: len(running.workers()) == len(identities))
+
+        monkeypatch.setattr(pool_module, "WARM_IDLE", 0)
+        await running.do(ALICE, "pid")
+        await eventually(lambda: not running.workers())
+
+
+async def test_frozen_calls_of_one_user_hold_up_nobody_else(daemon):
+    async with daemon(max_workers=10) as running:
+        async with anyio.create_task_group() as frozen:
+            for number in range(30):
+                frozen.start_soon(running.do, Identity("alice", f"proxy{number % 5}"), "hang")
+            await eventually(lambda: len(running.workers()) >= 8)
+            with anyio.fail_after(PATIENCE / 2):
+                for identity in (DAEMON, ALICE, Identity("bob", "")):
+                    assert await running.do(identity, "pid")
+            assert len(running.workers()) <= 8 + 3
+            frozen.cancel_scope.cancel()
+        assert await running.do(Identity("alice", "proxy0"), "pid")
+
+
+async def test_many_identities_take_turns_in_a_small_pool(daemon):
+    async with daemon(max_workers=8) as running:
+        async with anyio.create_task_group() as tasks:
+            for number in range(120):
+                tasks.start_soon(running.do, Identity(f"vo{number % 20 + 1:02}", f"{number % 40}"), "pid")
+        assert len(running.pool._idle_since) <= 8
+
+
+async def test_a_reload_reaches_new_workers_unless_it_is_bad(daemon):
+    async with daemon("GRIDMGR_REMOVE_GRACE = 11") as running:
+        configure = running.site.local.configure
+        assert await running.do(ALICE, "knobs") == [11, "11"]
+        configure("gridmgr_remove_grace=12", "90-pool")
+        assert await running.link.reload() is None
+        assert await running.do(ALICE, "knobs") == [12, "12"]
+
+        file = str(Path(running.site.local.dir, "config.d/95-test.conf"))
+        for number, (line, complaint) in enumerate(
+            [
+                ("GRIDMANAGER_CHECKPROXY_INTERVAL = soon", f"CHECKPROXY_INTERVAL ({file}, line 2) is 'soon'"),
+                ("this is no knob", file),
+                ("GRIDMGR_STATE_DIR = /lab/elsewhere", "needs a restart"),
+                ("GRIDMGR_CLAIM = Owner ==", "GRIDMGR_CLAIM"),
+                ("GRIDMANAGER = /usr/sbin/condor_gridmanager", "two managers"),
+            ]
+        ):
+            configure(f"GRIDMGR_REMOVE_GRACE = 13\n{line}")
+            assert complaint in await running.link.reload()
+            assert await running.do(Identity("alice", f"fresh{number}"), "knobs") == [12, "12"]
