@@ -9,11 +9,13 @@ from anyio.abc import TaskStatus
 from gridmgr.core.grid_ads import GridAds
 from gridmgr.core.jobs.intake import Intake
 from gridmgr.core.jobs.roster import Roster
+from gridmgr.core.leases import ReceivedLeases, SentLeases
 from gridmgr.core.policy import Policy
 from gridmgr.core.queue.log_file import QueueLog, QueueLogFile
 from gridmgr.core.queue.mirror import Mirror
 from gridmgr.core.queue.schedd import Schedd
 from gridmgr.core.queue.scribe import Scribe
+from gridmgr.core.renewal import Renewal
 from gridmgr.core.runtime import CannotStartError, Runtime
 from gridmgr.core.store.database import Database
 from gridmgr.model.host import Host
@@ -68,7 +70,11 @@ class Core:
         runtime = self.runtime
         runtime.supervise("queue", self._follow_queue)
         runtime.supervise("claim", self._watch_claim)
-        runtime.supervise("policy", Policy(runtime, self.roster, self.scribe).run)
+        policy = Policy(runtime, self.roster, self.scribe)
+        runtime.supervise("policy", policy.run)
+        runtime.supervise("leases received", ReceivedLeases(runtime, self.roster, policy.consider).run)
+        runtime.supervise("leases sent", SentLeases(runtime, self.roster, self.scribe).run)
+        Renewal(runtime, self.roster, self.scribe, self.database).start()
         runtime.supervise("store", self._tend_store, vital=False)
         runtime.supervise("grid ads", GridAds(runtime, self.roster.endpoints).run, vital=False)
 

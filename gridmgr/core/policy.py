@@ -50,11 +50,11 @@ class Policy:
             tasks = list(self._roster.tasks.values()) if interval else []
             judged = 0
             for start in range(0, len(tasks), _CHUNK):
-                judged += sum(map(self._consider, tasks[start : start + _CHUNK]))
+                judged += sum(map(self.consider, tasks[start : start + _CHUNK]))
                 await anyio.lowlevel.checkpoint()
             rest = len(tasks) * PAUSE_PER_JOB + judged * PAUSE_PER_VERDICT
 
-    def _consider(self, task: JobTask) -> bool:
+    def consider(self, task: JobTask) -> bool:
         if task in self._judging or not (self._runtime.settings.system_policy or _has_policy(task.ad)):
             return False
         goal = _goal(task)

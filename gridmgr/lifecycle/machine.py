@@ -83,7 +83,8 @@ def _hear(before: Job, job: Job, news: News, now: float) -> Step:
         case Noticed():
             job = replace(job, noticing=False)
         case Reroute():
-            job, reason = replace(job, inspected=job.goal is Goal.GONE), "its credential has changed"
+            job = replace(job, inspected=job.goal is Goal.GONE, retry_at=0)
+            reason = "its credential has changed"
         case Yield():
             job = replace(job, yielding=True, retry_at=0)
     if job.state in moves.RESTING:

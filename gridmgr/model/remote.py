@@ -26,6 +26,7 @@ class Credential(Struct, frozen=True):
     token_file: str = ""
     proxy_expires: int = 0
     token_expires: int = 0
+    stamp: int = 0  # changes when either file does; 0 if that cannot be told
 
 
 class Target(Struct, frozen=True):

@@ -47,7 +47,9 @@ class Endpoint:
         self.empty_since = runtime.now()
         self.link = Link(runtime, identity, resource, lambda: bool(self.tasks), self._contact_changed)
         size = max(1, min(resource.batch_size, MAX_BATCH))
-        status, control = anyio.Lock(fast_acquire=True), anyio.Lock(fast_acquire=True)
+        status = anyio.Lock(fast_acquire=True)
+        self.control = control = anyio.Lock(fast_acquire=True)
+        self.upkeep: dict[str, Lane[JobTask]] = {}  # for leases and proxies, made when first needed
         self.admission = Admission(self.link, (WIDTH + 1) * size, paused)
         self.poller = Poller(self.link, scribe, status)
         self._forwarder = Forwarder(self.link, size, record_copies)

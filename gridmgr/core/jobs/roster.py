@@ -48,6 +48,7 @@ class Roster:
         self.copies = Copies(database, self.everyone)
         self.owners = Owners(runtime)
         self.endpoints = Endpoints(runtime, scribe, database, self.copies.flush)
+        self.observers: list[Callable[[JobTask, Job], None]] = []  # told of every step, so keep them quick
         self._scribe = scribe
         self._ended = ended
 
@@ -96,6 +97,8 @@ class Roster:
         ):
             self.copies.moved(task, before)
         self.endpoints.moved(task, before)
+        for observer in self.observers:
+            observer(task, before)
 
     def tell(self, task: JobTask, reason: str, event: Event) -> None:
         state = task.job.state

@@ -3,6 +3,7 @@
 MIGRATIONS = (
     """
     CREATE TABLE copies (key TEXT PRIMARY KEY, entry BLOB NOT NULL);
+    CREATE TABLE keepers (key TEXT PRIMARY KEY, entry BLOB NOT NULL);
     CREATE TABLE pauses (key TEXT PRIMARY KEY, entry BLOB NOT NULL);
     CREATE TABLE stories (
         job TEXT NOT NULL, user TEXT NOT NULL, at REAL NOT NULL,

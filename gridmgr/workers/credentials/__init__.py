@@ -8,14 +8,14 @@ from gridmgr.model.calls import CheckCredentials, ForgetCredentials
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.remote import Credential
 from gridmgr.workers.context import Context
-from gridmgr.workers.credentials.files import read_proxy, read_token
+from gridmgr.workers.credentials.files import read_proxy, read_token, stamp_of
 from gridmgr.workers.credentials.kept import KeptCopies, Part
 from gridmgr.workers.credentials.secret import Secret
 
 
 def check_credentials(call: CheckCredentials, context: Context) -> list[Credential | Failure]:
     collector = Collector(context.folder)
-    return [collector.take(known.proxy_file, known.token_file) for known in call.credentials]
+    return [collector.check(known) for known in call.credentials]
 
 
 def forget_credentials(call: ForgetCredentials, context: Context) -> None:
@@ -30,6 +30,13 @@ class Collector:
         self._kept = KeptCopies(owner_folder)
         self._taken: dict[tuple[str, str], Credential | Failure] = {}
 
+    def check(self, known: Credential) -> Credential | Failure:
+        """The same as `take`, but files that have not changed are not opened."""
+        stamps = [stamp_of(path) for path in (known.token_file, known.proxy_file) if path]
+        if known.stamp and known.stamp == _joint(stamps) and self._kept.covers(known):
+            return known
+        return self.take(known.proxy_file, known.token_file)
+
     def take(self, proxy_file: str, token_file: str) -> Credential | Failure:
         """Read a job's files, of which either or both may be unnamed, and keep a copy."""
         files = proxy_file, token_file
@@ -41,13 +48,17 @@ class Collector:
         return self._taken[files]
 
     def _take(self, proxy_file: str, token_file: str) -> Credential:
-        token = read_token(token_file) if token_file else None
-        proxy = read_proxy(proxy_file) if proxy_file else None
         secrets: dict[Part, tuple[str, Secret]] = {}
-        if token:
+        token = proxy = None
+        stamps = []
+        if token_file:
+            token, stamp = read_token(token_file)
             secrets["token"] = token_file, token
-        if proxy:
+            stamps.append(stamp)
+        if proxy_file:
+            proxy, stamp = read_proxy(proxy_file)
             secrets["proxy"] = proxy_file, proxy
+            stamps.append(stamp)
         if not secrets:
             return Credential()
         identity, subject = _names(token, proxy)
@@ -57,7 +68,11 @@ class Collector:
             reason = f"Cannot keep a copy of the job's credential in {self._folder}: {error.strerror}"
             raise FailedError(Severity.BUSY, Cause.CREDENTIAL, reason) from None
         expiry = proxy.expires if proxy else 0, token.expires if token else 0
-        return Credential(identity, subject, proxy_file, token_file, *expiry)
+        return Credential(identity, subject, proxy_file, token_file, *expiry, _joint(stamps))
+
+
+def _joint(stamps: list[int]) -> int:
+    return hash(tuple(stamps)) if all(stamps) else 0
 
 
 @lru_cache(maxsize=8)

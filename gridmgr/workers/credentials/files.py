@@ -18,11 +18,28 @@ SETTLE_SECONDS = 2
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
 
 
-def read_proxy(path: str) -> Secret:
+Found = tuple[Secret, int]  # with its file's stamp
+
+
+def stamp_of(path: str) -> int:
+    try:
+        return _stamp(os.stat(path))
+    except OSError:
+        return 0
+
+
+def _stamp(status: os.stat_result) -> int:
+    """0 for a file so new that it could change again within one tick of its file system's clock."""
+    if time.time() - status.st_ctime < SETTLE_SECONDS:
+        return 0
+    return hash((status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+def read_proxy(path: str) -> Found:
     return _read(path, _parse_proxy, "Failed to get expiration time of proxy: unable to read proxy file")
 
 
-def read_token(path: str) -> Secret:
+def read_token(path: str) -> Found:
     return _read(path, parse_token, "Failed to provide GAHP with token: unable to read token file")
 
 
@@ -32,9 +49,10 @@ def _parse_proxy(content: bytes) -> Secret:
     return parse_proxy(content)
 
 
-def _read(path: str, parse: Callable[[bytes], Secret], phrase: str) -> Secret:
+def _read(path: str, parse: Callable[[bytes], Secret], phrase: str) -> Found:
     try:
-        return _parsed(parse, _content(path))
+        status = os.stat(path)
+        return _parsed(parse, _content(path, status)), _stamp(status)
     except (OSError, MalformedError) as error:
         severity = Severity.RETRY if _may_pass(path, error) else Severity.FINAL
         detail = error.strerror if isinstance(error, OSError) else error
@@ -46,11 +64,10 @@ def _parsed(parse: Callable[[bytes], Secret], content: bytes) -> Secret:
     return parse(content)
 
 
-def _content(path: str) -> bytes:
-    found = os.stat(path)
-    if not stat.S_ISREG(found.st_mode):
+def _content(path: str, status: os.stat_result) -> bytes:
+    if not stat.S_ISREG(status.st_mode):
         raise MalformedError("it is not a regular file")
-    if found.st_size > MAX_FILE_BYTES:
+    if status.st_size > MAX_FILE_BYTES:
         raise MalformedError(f"it is over the limit of {MAX_FILE_BYTES:,} bytes")
     # It may have been swapped since, even for a FIFO or a terminal.
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

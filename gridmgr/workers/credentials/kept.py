@@ -16,6 +16,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from gridmgr.model.remote import Credential
 from gridmgr.workers.credentials.secret import Secret
 
 Part = Literal["proxy", "token"]
@@ -47,7 +48,7 @@ class KeptCopies:
 
     def __init__(self, owner_folder: Path) -> None:
         self._folder = owner_folder / "credentials"
-        self._offered: dict[str, dict[Part, Copy]] = {}
+        self._seen: dict[str, dict[Part, Copy]] = {}
 
     def path(self, identity: str, part: Part) -> Path:
         return self._folder / f"{identity}.{part}"
@@ -62,9 +63,17 @@ class KeptCopies:
             return {}
         return noted if all(self.path(identity, part).exists() for part in noted) else {}
 
+    def covers(self, credential: Credential) -> bool:
+        """Whether what is kept lasts as long as the credential's own files."""
+        if credential.identity not in self._seen:
+            self._seen[credential.identity] = self.find(credential.identity)
+        kept = self._seen[credential.identity]
+        ends = {"proxy": credential.proxy_expires, "token": credential.token_expires}
+        return bool(kept) and all(copy.expires >= ends[part] for part, copy in kept.items())
+
     def offer(self, identity: str, secrets: dict[Part, tuple[str, Secret]]) -> None:
         """Keep each secret, given with its source, unless a better one is kept."""
-        if not _improved(self._offered.get(identity, {}), secrets):
+        if not _improved(self._seen.get(identity, {}), secrets):
             return
         with self._locked():
             kept = self.find(identity)
@@ -74,7 +83,7 @@ class KeptCopies:
                     _replace(self.path(identity, part), secret.content)
                     kept[part] = Copy(secret.subject, source, secret.digest, secret.expires)
                 _replace(self._note(identity), msgspec.json.encode(kept))
-        self._offered[identity] = kept
+        self._seen[identity] = kept
 
     def forget_all_but(self, identities: Collection[str]) -> None:
         with self._locked():

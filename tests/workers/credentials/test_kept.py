@@ -4,14 +4,16 @@ import os
 import stat
 from pathlib import Path
 
+from gridmgr.model.calls import CheckCredentials
 from gridmgr.model.failures import Severity
+from gridmgr.workers.credentials import check_credentials, files
 
 
 def test_copies_are_owner_only_whatever_the_umask(owner, authority, mint):
-    files = owner.save(authority.proxy().pem), owner.save(mint())
+    paths = owner.save(authority.proxy().pem), owner.save(mint())
     before = os.umask(0)
     try:
-        owner.check(*files)
+        owner.check(*paths)
     finally:
         os.umask(before)
     assert stat.S_IMODE(owner.kept.stat().st_mode) == 0o700
@@ -46,6 +48,21 @@ def test_a_lost_copy_is_made_again(owner, mint):
     credential = owner.check(token=path)
     (owner.kept / f"{credential.identity}.token").unlink()
     assert owner.copy(owner.check(token=path), "token")
+
+
+def test_a_check_skips_a_file_at_rest_but_notices_any_change(owner, mint, monkeypatch):
+    monkeypatch.setattr(files, "SETTLE_SECONDS", 0)
+    known = owner.check(token=owner.save(mint(exp=2_000_000_000), "token"))
+
+    def check():
+        return check_credentials(CheckCredentials([known]), owner.context())[0]
+
+    assert check() is known
+    owner.forget_all_but()
+    assert owner.copy(check(), "token")
+    owner.save(twin := mint(exp=2_000_000_000), "token")
+    assert check() != known
+    assert owner.copy(known, "token").decode().strip() == twin
 
 
 def test_forgetting_deletes_only_our_own_copies_of_the_others(owner, mint):
