@@ -1,0 +1,154 @@
+"""The back end for `grid_resource = condor SCHEDD POOL`."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import htcondor2
+
+from gridmgr.backends.condor import address, delegation
+from gridmgr.backends.condor.connection import Connection, RefusedError
+from gridmgr.backends.condor.copies import Copies, Copy, among
+from gridmgr.backends.condor.retrieval import Retrieval
+from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN, Statuses, is_unstaged
+from gridmgr.backends.condor.submission import Submission
+from gridmgr.backends.condor.translate import Translator
+from gridmgr.backends.contract import Access, Job
+from gridmgr.model.ads import Ad, JobStatus
+from gridmgr.model.failures import Cause, Failure, Severity
+from gridmgr.model.remote import (
+    Accepted,
+    Changes,
+    Done,
+    Handle,
+    Missing,
+    Phase,
+    RemoteStatus,
+    Resource,
+    Target,
+)
+
+_REASON = "by gridmanager"
+_NAP = 1.5  # a schedd sleeps for a second between the end of a job's input and its release
+_ENDED = (JobStatus.REMOVED, JobStatus.COMPLETED)
+
+
+class CondorBackend:
+    def __init__(self, resource: Resource, access: Access) -> None:
+        self._proxy = access.proxy
+        self._connection = Connection(resource.name, access)
+        self._copies = Copies(self._connection)
+        self._statuses = Statuses(resource.name, self._copies)
+        self._submission = Submission(self._connection, self._copies)
+        self._retrieval = Retrieval(self._connection, self._copies, access.folder)
+
+    @staticmethod
+    def describe(ad: Ad) -> Target:
+        return address.describe(ad)
+
+    def preview(self, job: Job) -> str:
+        copy = Translator(int(time.time())).translate(job)
+        return "".join(f"{copy.spelling[key]} = {raw}\n" for key, raw in sorted(copy.own.items()))
+
+    def ping(self) -> None:
+        self._connection.check()
+
+    def submit(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
+        return self._submission.submit(jobs)
+
+    def stage_in(self, jobs: Sequence[Job]) -> list[Done | Failure]:
+        return self._submission.stage_in(jobs)
+
+    def recover(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
+        statuses = self._statuses.tell(handles, self._settle(handles))
+        return self._unless(statuses, (Phase.UNSTAGED,), "remove the job, which has no input")
+
+    def poll(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure | None]:
+        statuses = self._statuses.tell(handles, self._statuses.find(handles))
+        return [
+            None if isinstance(status, RemoteStatus) and status.digest == handle.digest else status
+            for handle, status in zip(handles, statuses, strict=True)
+        ]
+
+    def changes(self, submitters: Sequence[str], cursor: str) -> Changes:
+        return self._statuses.changes(submitters, cursor)
+
+    def stage_out(self, jobs: Sequence[Job]) -> list[Done | Failure]:
+        return self._retrieval.stage_out(jobs)
+
+    def suspend(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
+        # A copy that the CE has held keeps that hold's reason.
+        active = [c.id for c in self._settle(handles) if c and c.status not in (*_ENDED, JobStatus.HELD)]
+        self._copies.act(htcondor2.JobAction.Hold, active, _REASON)
+        statuses = self._statuses.tell(handles, self._statuses.find(handles))
+        return self._unless(statuses, (Phase.UNSTAGED, Phase.IDLE, Phase.RUNNING), "hold the job")
+
+    def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        return self._act(handles, htcondor2.JobAction.Release, lambda copy: copy.status == JobStatus.HELD)
+
+    def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        return self._act(handles, htcondor2.JobAction.Remove, lambda copy: copy.status != JobStatus.REMOVED)
+
+    def clean(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        return self._edit(handles, "LeaveJobInQueue", "false")
+
+    def refresh_proxy(self, jobs: Sequence[Job]) -> list[Done | Failure]:
+        found = self._copies.of([job.handle for job in jobs])
+        return [self._refresh(job, copies) for job, copies in zip(jobs, found, strict=True)]
+
+    def renew_lease(self, handles: Sequence[Handle], expires: int) -> list[Done | Failure]:
+        renewed = Done({"JobLeaseExpiration": str(expires)})
+        results = self._edit(handles, "TimerRemove", str(expires))
+        return [result if isinstance(result, Failure) else renewed for result in results]
+
+    def close(self) -> None:
+        """The bindings keep no connection open."""
+
+    def _settle(self, handles: Sequence[Handle]) -> list[Copy | None]:
+        """Each copy, once those that will get no input have been removed."""
+        found = self._statuses.find(handles)
+        if not (unstaged := [copy for copy in found if copy and is_unstaged(copy)]):
+            return found
+        if any(copy.number("StageInStart") for copy in unstaged):
+            time.sleep(_NAP)
+        # By constraint, so that the CE itself spares a copy that it has released since.
+        still_unstaged = f"{among(copy.id for copy in unstaged)} && {UNSTAGED}"
+        self._copies.act(htcondor2.JobAction.Remove, still_unstaged, WITHDRAWN)
+        return self._statuses.find(handles)
+
+    def _unless(
+        self, statuses: Sequence[RemoteStatus | Missing], phases: Sequence[Phase], undone: str
+    ) -> list[RemoteStatus | Missing | Failure]:
+        refusal = self._refusal(undone)
+        return [refusal if isinstance(s, RemoteStatus) and s.phase in phases else s for s in statuses]
+
+    def _refusal(self, undone: str) -> Failure:
+        return Failure(Severity.RETRY, Cause.REFUSED, f"Schedd {self._connection.name} would not {undone}")
+
+    def _act(
+        self, handles: Sequence[Handle], action: Any, due: Callable[[Copy], bool]
+    ) -> list[Done | Failure]:
+        ids = list({copy.id: None for copies in self._copies.of(handles) for copy in copies if due(copy)})
+        if self._copies.act(action, ids, _REASON) == len(ids):
+            return [Done()] * len(handles)
+        refusal = self._refusal(f"{action.name.lower()} the job")
+        return [refusal if any(map(due, copies)) else Done() for copies in self._copies.of(handles)]
+
+    def _edit(self, handles: Sequence[Handle], name: str, raw: str) -> list[Done | Failure]:
+        try:
+            self._copies.edit([copy.id for copies in self._copies.of(handles) for copy in copies], name, raw)
+        except RefusedError as error:  # one job that has just left fails them all
+            if half := len(handles) // 2:
+                return self._edit(handles[:half], name, raw) + self._edit(handles[half:], name, raw)
+            return [error.failure]
+        return [Done()] * len(handles)
+
+    def _refresh(self, job: Job, copies: Sequence[Copy]) -> Done | Failure:
+        if self._proxy is None or not copies or copies[0].status in _ENDED:
+            return Done()
+        arguments = *copies[0].id, str(self._proxy), delegation.lifetime(job.ad)
+        try:
+            left = self._connection.ask("sending the proxy to", lambda ce: ce.refreshGSIProxy(*arguments))
+        except RefusedError as error:
+            return error.failure
+        return Done({"DelegatedProxyExpiration": str(int(time.time()) + left)})
