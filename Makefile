@@ -22,6 +22,9 @@ bench:
 soak:
 	@$(LAB) python -m tests.soak $(ARGS)
 
+sim:
+	@$(TOOLS)/python -m tests.sim $(ARGS)
+
 lint:
 	$(TOOLS)/ruff check
 	$(TOOLS)/ruff format --check
