@@ -174,4 +174,18 @@ STOCK = (
     Knob("GRIDMANAGER_PER_JOB", "false", "Must be false.", values.boolean),
 )
 
-KNOBS = OWN + STOCK
+# Workers read these through the bindings, which would end a worker over a bad value.
+_FLAGS = """
+    DELEGATE_JOB_GSI_CREDENTIALS DELEGATE_FULL_JOB_GSI_CREDENTIALS ENABLE_USERLOG_FSYNC ENABLE_USERLOG_LOCKING
+    CREATE_LOCKS_ON_LOCAL_DISK EVENT_LOG_FSYNC EVENT_LOG_LOCKING EVENT_LOG_USE_XML EVENT_LOG_COUNT_EVENTS
+"""
+_NUMBERS = """
+    DELEGATE_JOB_GSI_CREDENTIALS_LIFETIME SYSTEM_MAX_RELEASES
+    MAX_EVENT_LOG EVENT_LOG_MAX_SIZE EVENT_LOG_MAX_ROTATIONS
+"""
+CHECKED = (
+    *(Knob(name, "", "", values.boolean) for name in _FLAGS.split()),
+    *(Knob(name, "", "", values.number("a number", -(2**63), 2**63)) for name in _NUMBERS.split()),
+)
+
+KNOBS = OWN + STOCK + CHECKED
