@@ -194,8 +194,15 @@ class ArcCe:
         return self.dir / "session" / job.split()[-1]
 
     def control_file(self, job, name):
-        arc_id = job.split()[-1]
-        return self.dir.joinpath("control/jobs", *re.findall(".{1,3}", arc_id[:9]), arc_id[9:], name)
+        return self._spread("jobs", job.split()[-1]) / name
+
+    def delegation(self, job):
+        """The file that holds the job's delegated proxy."""
+        local = self.control_file(job, "local").read_text()
+        return self._spread("delegations", re.search("^delegationid=(.+)", local, re.MULTILINE)[1])
+
+    def _spread(self, folder, name):
+        return self.dir.joinpath("control", folder, *re.findall("...", name[:9]), name[9:])
 
     def description(self, job):
         return self.control_file(job, "description").read_text()
