@@ -1,7 +1,6 @@
 """A real ARC CE that runs jobs on this machine. A lab has room for one."""
 
 import json
-import os
 import re
 import shutil
 import socket
@@ -125,7 +124,7 @@ class ArcCe:
         _edit_script(SERVICES[0], r"(</arex:gmconfig>).*", rf"\1{period}")
 
     def start(self):
-        env = {**os.environ, "PATH": "/usr/sbin:/usr/bin", processes.MARK: str(self.dir)}
+        env = {"PATH": "/usr/sbin:/usr/bin", processes.MARK: str(self.dir)}
         with open(self.dir / "services.log", "a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.services = [

@@ -175,6 +175,10 @@ def authority():
 @pytest.fixture(scope="session")
 def pki(lab, authority):
     """The same authority, trusted by the whole lab, with a host certificate at HOST_CERT and HOST_KEY."""
+    return trust(authority)
+
+
+def trust(authority):
     trusted = authority.write_ca_folder(CA_FOLDER)
     shutil.copy(trusted, "/etc/ssl/certs")
     with open("/etc/ssl/certs/ca-certificates.crt", "ab") as bundle:
