@@ -98,7 +98,10 @@ def test_what_cannot_run_is_held_with_the_cause_beside_a_healthy_job(arc, arc_si
         assert job.wait_for(HELD)["HoldReason"].startswith(reason)
     healthy.wait_for(COMPLETED)
     assert healthy.output() == jobs[3].output() == "ran 0\n"
-    arc_site.remove_all_jobs()
+    for job in jobs:
+        job.remove()
+    for job in jobs:
+        job.wait_until_gone()
     wait_until(lambda: not arc.jobs(), lambda: f"nothing is left, but the CE has {arc.jobs()}")
 
 

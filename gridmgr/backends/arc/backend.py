@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from gridmgr.backends.arc import address, adl, removal, status
 from gridmgr.backends.arc.address import arc_id
-from gridmgr.backends.arc.connection import Connection
+from gridmgr.backends.arc.connection import NO_CREDENTIALS, Connection
 from gridmgr.backends.arc.delegation import Delegations
 from gridmgr.backends.arc.rest import Item, Jobs, listed
 from gridmgr.backends.arc.tasks import each_of
@@ -38,6 +38,7 @@ _OWN_TROUBLE = re.compile(r"HTTP |Failed (to (allocate|create|find|store|write)|
 class ArcBackend:
     def __init__(self, resource: Resource, access: Access) -> None:
         self._resource = resource
+        self._anonymous = not (access.proxy or access.token)
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # keeps connections between calls
         self._connection = Connection(address.base_url(resource), access)
         self._jobs = Jobs(self._connection)
@@ -96,6 +97,8 @@ class ArcBackend:
         return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs cannot hold jobs")] * len(handles)
 
     def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        if self._anonymous:  # such a job was never sent, unless its ad says so
+            return [NO_CREDENTIALS if handle.remote_id else Done() for handle in handles]
         return self._run(lambda: self._cancel(handles))
 
     def clean(self, handles: Sequence[Handle]) -> list[Done | Failure]:

@@ -13,7 +13,7 @@ import htcondor2
 import httpx
 
 from gridmgr.backends.contract import Access
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 
 CONNECTIONS = 8
 CONNECT_SECONDS = 15.0
@@ -21,6 +21,7 @@ CALL_SECONDS = 120.0  # for a whole request; in a transfer, for each CHUNK
 CHUNK = 256 << 10
 LARGEST_REPLY = 16 << 20
 GRID_CA_FOLDER = "/etc/grid-security/certificates"
+NO_CREDENTIALS = Failure(Severity.FINAL, Cause.CREDENTIAL, "ARC job has no credentials")
 
 _TOKEN = re.compile(rb"[!-~]+")
 _NO_ACCOUNT = "User can't be assigned configuration"  # ARC's words, with status 500, for a stranger
@@ -61,7 +62,7 @@ class Connection:
         """Take up a renewed credential. Called only while no request is under way."""
         proxy, token = self._access.proxy, self._access.token
         if not (proxy or token):
-            raise FailedError(Severity.FINAL, Cause.CREDENTIAL, "ARC job has no credentials")
+            raise FailedError(NO_CREDENTIALS.severity, NO_CREDENTIALS.cause, NO_CREDENTIALS.reason)
         presented = None if token else proxy
         try:
             version = version_of(presented) if presented else None

@@ -33,6 +33,7 @@ class Delegations:
         self._current = ""
         self._made = 0.0
         self._version = (0, 0)
+        self._renewed: dict[str, tuple[int, int]] = {}  # with the proxy's version: many jobs ask for each
 
     async def current(self) -> str:
         try:
@@ -53,9 +54,13 @@ class Delegations:
 
     async def renew(self, delegation: str) -> None:
         try:
+            if self._renewed.get(delegation) == (version := version_of(self._proxy)):
+                return
             path = f"{_path(delegation)}?action=renew"
             _, request = await self._send("ARC_DELEGATION_RENEW", "POST", path)
             await self._answer("ARC_DELEGATION_RENEW", delegation, request)
+            self._renewed = {name: had for name, had in self._renewed.items() if had == version}
+            self._renewed[delegation] = version
         except (OSError, ValueError) as error:
             raise _failed(error) from error
 

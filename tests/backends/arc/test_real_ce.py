@@ -265,7 +265,9 @@ def test_a_proxy_is_delegated_once_and_renewed(arc, connect, tmp_path, with_toke
     assert [hours_left(job) for job in jobs] == [2, 2]
     wait_until(lambda: arc.jobs()[jobs[1].handle.remote_id.split()[-1]] == "PREPARING")
     write_secret(proxy, arc.authority.proxy("alice", 9 * HOUR).pem)
-    assert connect(**credentials).refresh_proxy(jobs) == [Done()] * 2
+    before, renewer = arc.requests(), connect(**credentials)
+    assert [renewer.refresh_proxy([job]) for job in jobs] == [[Done()]] * 2
+    assert arc.requests() - before == 4
     assert [hours_left(job) for job in jobs] == [9, 9]
     jobs += submit(backend, make_job(tmp_path))
     assert hours_left(jobs[2]) == 9
