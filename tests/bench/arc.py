@@ -85,7 +85,10 @@ def bare_rate(jobs):
 @shape
 def arc(manager, options):
     jobs = max(options.jobs // 10, 1)
-    credentials = {"token": ("scitokens_file", ArcCe.token_file), "proxy": ("x509userproxy", ArcCe.proxy_file)}
+    credentials = {
+        "token": ("scitokens_file", ArcCe.token_file),
+        "proxy": ("x509userproxy", ArcCe.proxy_file),
+    }
     for name, credential in credentials.items():
         rate, requests = forward(manager, jobs, *credential)
         yield Figure(f"ARC burst with a {name}", "jobs/s", 2), rate

@@ -9,7 +9,7 @@ from tests.lab import knobs
 from tests.lab.issuer import Issuer
 from tests.lab.job import COMPLETED, HELD, RUNNING
 from tests.lab.pki import HOUR, write_secret
-from tests.lab.site import Site
+from tests.lab.site import SLEEPER, Site
 from tests.lab.waiting import wait_until
 
 pytestmark = pytest.mark.arc
@@ -107,15 +107,24 @@ def test_what_cannot_run_is_held_with_the_cause_beside_a_healthy_job(arc, arc_si
 
 def test_token_jobs_come_back_to_a_ce_that_was_left_empty(arc, arc_site):
     token = f"scitokens_file = {arc.token_file('bob')}"
+
+    def advertised():
+        return "bob" in arc_site.local.run("condor_status", "-grid", "-af", "Owner").stdout
+
     for _ in range(2):
-        arc_site.submit(token, resource=arc.resource, user="bob").wait_for(COMPLETED)
-        wait_until(lambda: not arc_site.status()["endpoints"], "the endpoint is retired")
+        job = arc_site.submit(token, script=SLEEPER, resource=arc.resource, user="bob")
+        job.wait_for(RUNNING)
+        wait_until(advertised, "the endpoint is advertised", interval=0.5)
+        job.remove()
+        wait_until(lambda: not advertised(), "the endpoint is retired", interval=0.5)
 
 
 def test_a_refused_token_holds_nothing_and_the_proxy_does_not_stand_in(arc, arc_site):
     token = arc.token_file()
     write_secret(token, Issuer(arc.issuer.url).token(), "alice")
-    job = arc_site.submit(f"scitokens_file = {token}\nx509userproxy = {arc.proxy_file()}", resource=arc.resource)
+    job = arc_site.submit(
+        f"scitokens_file = {token}\nx509userproxy = {arc.proxy_file()}", resource=arc.resource
+    )
     job.wait_for_event(26)
     assert "The CE refused the token" in arc_site.log()
     write_secret(token, arc.issuer.token(lifetime=2 * HOUR), "alice")
