@@ -38,8 +38,7 @@ def start(schedd: str) -> int:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _DESCRIPTORS), hard))
     for module in _SHARED:
-        with suppress(ModuleNotFoundError):
-            import_module(module)
+        import_module(module)
     notifier = Notifier.for_systemd()
     try:
         config.load(schedd)
