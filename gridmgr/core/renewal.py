@@ -8,6 +8,7 @@ import anyio
 import structlog
 
 from gridmgr.core.delegation import Delegations
+from gridmgr.core.endpoints.breaker import Breaker
 from gridmgr.core.endpoints.endpoint import Endpoint
 from gridmgr.core.jobs.roster import Roster
 from gridmgr.core.jobs.task import JobTask
@@ -26,11 +27,11 @@ log = structlog.get_logger()
 
 TICK = 1
 URGENT_PAUSE = 2  # between looks at files that are about to end, have ended or are refused
+DOUBT_PAUSE = 10  # more, while a CE is down: the bindings cannot tell a collector's refusal from silence
 PAUSE_PER_FILE = 0.001  # keeps those looks to about a hundredth of a processor
 BATCH = 1000
 DEADLINE = 60
 _NONE = Credential()
-_CREDENTIAL_TROUBLE = (Cause.CREDENTIAL, Cause.CREDENTIAL_REFUSED)
 
 
 class _Watch:
@@ -53,8 +54,9 @@ class _Watch:
         self.improved |= ends > self.last_end
         self.first_end, self.last_end = min(self.first_end, ends), max(self.last_end, ends)
 
-    def refusing(self) -> list[Endpoint]:
-        return [endpoint for endpoint in self.endpoints if _refuses(endpoint)]
+    def open_breakers(self) -> list[Breaker]:
+        breakers = (endpoint.link.breaker for endpoint in self.endpoints)
+        return [breaker for breaker in breakers if breaker.failure and not breaker.passable]
 
 
 class Renewal:
@@ -111,22 +113,24 @@ class Renewal:
             del self._watches[identity]
             self.keepers.review(identity.user or "")
             return
-        refusing = watch.refusing()
+        breakers = watch.open_breakers()
         if watch.improved:
             watch.improved = False
-            for endpoint in refusing:
-                endpoint.link.breaker.probe_now.ring()
-        horizon = now + settings.minimum_proxy_time + URGENT_PAUSE + TICK
+            for breaker in breakers:
+                breaker.probe_now.ring()
+        refused = any(_blames_credential(breaker.failure) for breaker in breakers)
+        doubted = refused or (breakers and now >= watch.rest_until + DOUBT_PAUSE)
+        horizon = inf if doubted else now + settings.minimum_proxy_time + URGENT_PAUSE + TICK
         if now + TICK >= watch.checked_at + settings.check_proxy_interval:
             watch.checked_at = now
             in_use = {_routed(task) for endpoint in watch.endpoints for task in endpoint.tasks}
             watch.files = {routed: watch.files.get(routed, routed) for routed in in_use}
             watch.unreadable &= in_use
             horizon = inf
-        elif now < watch.rest_until or not (refusing or watch.first_end < horizon):
+        elif now < watch.rest_until or not (doubted or watch.first_end < horizon):
             return
         watch.busy = True
-        check = partial(self._check, identity, watch, inf if refusing else horizon)
+        check = partial(self._check, identity, watch, horizon)
         self._runtime.supervise("a credential check", check, vital=False)
 
     async def _check(self, identity: Identity, watch: _Watch, horizon: float) -> None:
@@ -156,8 +160,7 @@ class Renewal:
             same_identity = changed.get(_routed(task))
             if same_identity is None:
                 continue
-            failure = task.job.failure
-            waits = task.job.state is State.GM_WAIT and failure and failure.cause in _CREDENTIAL_TROUBLE
+            waits = task.job.state is State.GM_WAIT and _blames_credential(task.job.failure)
             if waits or not same_identity:
                 task.post(Reroute())
             else:
@@ -196,8 +199,5 @@ def _end_of(credential: Credential) -> float:
     return min(credential.proxy_expires or inf, credential.token_expires or inf)
 
 
-def _refuses(endpoint: Endpoint) -> bool:
-    breaker = endpoint.link.breaker
-    return (
-        not breaker.passable and breaker.failure is not None and breaker.failure.cause in _CREDENTIAL_TROUBLE
-    )
+def _blames_credential(failure: Failure | None) -> bool:
+    return failure is not None and failure.cause in (Cause.CREDENTIAL, Cause.CREDENTIAL_REFUSED)

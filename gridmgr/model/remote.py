@@ -17,7 +17,7 @@ class Resource(Struct, frozen=True, cache_hash=True):
     reports_changes: bool = False  # whether the back end has `changes`
 
 
-class Credential(Struct, frozen=True):
+class Credential(Struct, frozen=True, tag=True):
     """A job's proxy and token. It never holds a secret."""
 
     identity: str = ""  # a digest of whom they stand for, which names the kept copies; empty for none

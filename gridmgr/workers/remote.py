@@ -15,6 +15,7 @@ from gridmgr.workers.context import Context
 from gridmgr.workers.credentials.kept import Copy, KeptCopies, Part
 
 MAX_BACKENDS = 32
+_MAX_REFUSAL = 600  # leaves room in a reason to say whose credential it was
 
 _backends: OrderedDict[tuple[Resource, Access], Backend] = OrderedDict()  # the least recently used first
 
@@ -35,7 +36,14 @@ def serve_remote(call: calls.RemoteCall[Any], context: Context) -> Any:
         token=copies.path(identity, "token") if "token" in kept else None,
         folder=context.folder,
     )
-    return _perform(call, _backend(call.resource, access))
+    try:
+        return _perform(call, _backend(call.resource, access))
+    except FailedError as error:
+        if error.failure.cause is not Cause.CREDENTIAL_REFUSED or not kept:
+            raise
+        part = _presented(kept)
+        reason = f"{str(error)[:_MAX_REFUSAL]} (the {part} of {kept[part].subject}, from {kept[part].source})"
+        raise FailedError(error.failure.severity, Cause.CREDENTIAL_REFUSED, reason) from None
 
 
 def close_backends() -> None:
@@ -48,10 +56,14 @@ def _require_usable(kept: dict[Part, Copy], identity: str) -> None:
     if not kept:
         reason = f"The job's credential is gone, and no copy of it is kept (identity {identity})"
         raise FailedError(Severity.FINAL, Cause.CREDENTIAL, reason)
-    # Never the proxy in place of an expired token: the CE may take it for another user.
-    part: Part = "token" if "token" in kept else "proxy"
+    part = _presented(kept)
     if kept[part].expired:
         raise FailedError(Severity.OUTAGE, Cause.CREDENTIAL, _expiry_reason(part, kept[part]))
+
+
+def _presented(kept: dict[Part, Copy]) -> Part:
+    """Never the proxy in place of a bad token: the CE may take it for another user."""
+    return "token" if "token" in kept else "proxy"
 
 
 def _expiry_reason(part: Part, copy: Copy) -> str:
