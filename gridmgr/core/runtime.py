@@ -31,7 +31,7 @@ class Runtime:
 
     async def call(self, identity: Identity, call: Call[Reply], deadline: float) -> Reply:
         async with self.host.worker(identity) as worker:
-            return await worker.call(call, deadline)
+            return await worker.call(call, min(deadline, self.settings.call_timeout))
 
     def supervise(self, name: str, service: Callable[[], Awaitable[None]], *, vital: bool = True) -> None:
         """Run a service until it returns, and restart it if it raises.

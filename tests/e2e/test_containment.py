@@ -11,7 +11,7 @@ from tests.lab.site import SLEEPER, Site
 from tests.lab.waiting import wait_until
 
 FAULTY = ("python", "/project/tests/e2e/faulty.py", "run")
-CONFIG = "GRIDMANAGER_GAHP_CALL_TIMEOUT = 10\nPERIODIC_EXPR_INTERVAL = 1"
+CONFIG = "GRIDMANAGER_GAHP_CALL_TIMEOUT = 8\nPERIODIC_EXPR_INTERVAL = 1"
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +44,9 @@ POISONS = {
 
 def test_each_poisoned_job_is_held_alone_with_its_cause(faulty_site):
     core = faulty_site.gridmgr_core()
-    poisoned = {faulty_site.submit(poison, script=SLEEPER): cause for poison, cause in POISONS.items()}
+    poisoned = [faulty_site.submit(poison, script=SLEEPER) for poison in POISONS]
     assert_all_finish(faulty_site.submit_many(5, "periodic_hold = JobStatus == 99"))
-    for job, cause in poisoned.items():
+    for job, cause in zip(poisoned, POISONS.values(), strict=True):
         assert cause in job.wait_for(HELD)["HoldReason"]
         job.wait_for_event(12)
     assert faulty_site.gridmgr_core() == core
@@ -96,9 +96,11 @@ def test_a_job_that_loses_its_sandbox_and_proxy_is_held_and_can_be_removed(make_
 def test_a_force_removed_job_does_not_spoil_the_edits_of_the_others(make_site):
     """23.9.6 fails a whole transaction for one job that is gone."""
     site = make_site(version="23.9.6", slots=0)
+    first = site.submit()
+    first.wait_until_staged()
     with site.ce.frozen():
-        doomed, *others = site.submit_many(20)
-        doomed.wait_for(lambda ad: ad.get("Managed") == "External")
+        doomed, *others = *site.submit_many(20), first
+        wait_until(lambda: f"job={doomed.id} state=GM_SUBMIT " in site.log(), "the submit is under way")
         doomed.remove()
         doomed.remove("-forcex")
     wait_until(lambda: site.local.count('GridJobStatus == "IDLE"') == len(others), "the others are forwarded")

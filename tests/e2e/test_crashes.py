@@ -33,7 +33,7 @@ def test_kills_during_a_burst_leave_one_copy_of_each_job(make_site):
 
 
 def test_a_job_that_vanishes_is_held_and_runs_again_only_when_released(make_site, gate):
-    site = make_site()
+    site = make_site(config="GRIDMANAGER_JOB_PROBE_INTERVAL = 2")
     seen, unseen = gate.submit(site, 2)
     for job in (seen, unseen):
         job.wait_for(RUNNING)

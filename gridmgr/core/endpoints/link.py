@@ -64,4 +64,4 @@ class Link:
             self.breaker.trip(failure)
 
     async def _ping(self) -> None:
-        await self.runtime.call(self.identity, Ping(self.resource), min(self.deadline, PING_DEADLINE))
+        await self.runtime.call(self.identity, Ping(self.resource), PING_DEADLINE)
