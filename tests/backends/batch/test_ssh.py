@@ -1,0 +1,128 @@
+"""Logins to a real sshd."""
+
+import psutil
+import pytest
+
+from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.remote import Done, Phase
+from tests.backends.batch.driver import SLEEPER, folder_of
+from tests.lab import processes
+from tests.lab.pool import new_folder
+from tests.lab.sshd import PORT, shell
+from tests.lab.waiting import wait_until
+
+pytestmark = pytest.mark.slurm
+
+
+def outage_of(call, *arguments):
+    with pytest.raises(FailedError) as raised:
+        call(*arguments)
+    assert raised.value.failure.severity is Severity.OUTAGE
+    return raised.value.failure
+
+
+def test_a_whole_batch_takes_one_login_and_leaves_nothing(sshd, make_driver):
+    before = sshd.logins()
+    driver = make_driver(sshd.resource)
+    big = bytes(range(256)) * 20_000
+    jobs = [driver.job("#!/bin/sh\ncat big\n", {"big": big}, TransferInput="big") for _ in range(3)]
+    driver.run(*jobs)
+    assert all((folder_of(job) / "out").read_bytes() == big for job in jobs)
+    assert sshd.logins() - before == 1
+    driver.close()
+    assert not driver.helpers()
+    assert not list(driver.folder.glob("batch/ssh.*")) + list(driver.folder.glob("batch/submits/*.json"))
+
+
+def test_a_killed_worker_leaves_no_connection(remote):
+    helpers = remote.helpers()
+    assert [helper.name() for helper in helpers] == ["ssh"]
+    remote.kill()
+    wait_until(lambda: not processes.alive(helpers), "ssh exits")
+    assert not list(remote.folder.glob("batch/ssh.*"))
+
+
+def test_an_unknown_or_changed_host_key_is_refused_whatever_the_configuration(sshd, make_driver, cleanup):
+    cleanup.callback(shell, "alice", "rm .ssh/config")
+    cleanup.callback(sshd.make_known, "alice")
+    shell("alice", "echo StrictHostKeyChecking no >.ssh/config; chmod 600 .ssh/config")
+    for known in ("", f"[localhost]:{PORT} $(cat .ssh/id_ed25519.pub)"):
+        shell("alice", f'echo "{known}" >.ssh/known_hosts')
+        failure = outage_of(make_driver(sshd.resource, ping=False).ping)
+        assert failure.reason.startswith("Failed to start GAHP")
+        assert "Host key verification failed" in failure.reason
+
+
+def test_a_key_with_a_passphrase_needs_no_agent(sshd, make_driver, cleanup):
+    cleanup.callback(shell, "alice", "mv .ssh/aside .ssh/id_ed25519")
+    sshd.add_key("alice", ".ssh/locked", "open sesame")
+    shell("alice", "mv .ssh/id_ed25519 .ssh/aside; echo open sesame >.ssh/phrase; echo no >.ssh/wrong")
+    resource = f"batch slurm localhost:{PORT} --rgahp-user {sshd.account} --rgahp-key ~/.ssh/locked"
+    driver = make_driver(f"{resource} --rgahp-pass /home/alice/.ssh/phrase --rgahp-nologin")
+    assert driver.run(driver.job())[0].attrs["ExitCode"] == "0"
+    assert not processes.select(psutil.process_iter(), lambda process: process.name() == "ssh-agent")
+    for option in ("--rgahp-nopass", "--rgahp-pass ~/.ssh/wrong"):
+        refused = outage_of(make_driver(f"{resource} {option}", ping=False).ping)
+        assert refused.cause is Cause.CREDENTIAL_REFUSED
+
+
+def test_another_installation_a_chatty_login_and_a_low_thread_limit_work(sshd, make_driver, cleanup):
+    cleanup.callback(shell, sshd.account, "rm -rf other .bash_profile")
+    script = """cp -r bosco/glite other; rm other/etc/blah.config; cp /etc/blah.config other/etc
+        echo blah_max_threaded_cmds=2 >>other/etc/blah.config
+        echo 'BOSCO_SANDBOX_DIR = $(LOG)/boxes' >>other/etc/condor_config.ft-gahp
+        sed -i 's/^blah_max_threaded_cmds=50//; s|bosco/glite|other|' other/etc/*
+        echo 'echo Welcome; printf "no line end"; export SQUEUE_PARTITION=long' >.bash_profile"""
+    shell(sshd.account, script)
+    driver = make_driver(f"{sshd.resource} --rgahp-glite ~/other")
+    jobs = [driver.job("#!/bin/sh\npwd\n") for _ in range(5)]
+    driver.run(*jobs)
+    assert all("/other/log/boxes/" in (folder_of(job) / "out").read_text() for job in jobs)
+    missing = outage_of(make_driver(f"{sshd.resource} --rgahp-glite ~/absent", ping=False).ping)
+    assert "absent/bin/blahpd: No such file" in missing.reason
+
+
+def test_a_folder_of_the_jobs_own_choice_is_used_and_kept(remote, sshd):
+    chosen = new_folder(sshd.account)
+    job = remote.job("#!/bin/sh\npwd\n", RemoteIwd=str(chosen))
+    remote.run(job)
+    assert (folder_of(job) / "out").read_text().startswith(f"{chosen}/home_bl_")
+    assert (chosen / "job.sh").exists()
+
+
+def test_a_dead_sshd_is_an_outage_and_the_next_call_connects_afresh(remote, sshd):
+    running, done = remote.started(remote.job(SLEEPER), remote.job())
+    remote.wait_for([done])
+    new, descriptors = remote.job(), remote.descriptors()
+    with sshd.stopped():
+        wait_until(lambda: not remote.helpers(), "ssh notices")
+        for method, subject in (("submit", new), ("stage_out", done), ("refresh_proxy", running)):
+            outage_of(getattr(remote, method), [subject])
+        for method in ("poll", "cancel", "clean"):
+            outage_of(getattr(remote, method), [running.handle])
+    assert remote.recover([new.handle])[0].never_started
+    remote.wait_for([running], Phase.RUNNING)
+    assert remote.stage_out([done]) == [Done()]
+    assert remote.settled("cancel", running.handle, done.handle) == [Done(), Done()]
+    assert remote.descriptors() == descriptors
+
+
+def test_a_link_that_drops_during_a_submit_loses_no_job(remote, sshd, slurm):
+    job = remote.job(Args="lab-pause-after")
+    remote.begin("submit", [job])
+    wait_until(lambda: slurm.is_paused(job.handle.remote_id), "sbatch runs")
+    sshd.drop_links()
+    outage_of(remote.end)
+    slurm.unpause(job.handle.remote_id)
+    assert slurm.state(remote.settled("recover", job.handle)[0].remote_id)
+    remote.settled("cancel", job.handle)
+
+
+def test_a_missing_output_fails_only_its_job_and_the_rest_still_arrives(remote):
+    lacking, whole = jobs = remote.started(remote.job(TransferOutput="absent"), remote.job())
+    remote.wait_for(jobs)
+    failure, done = remote.stage_out(jobs)
+    assert (failure.cause, done) == (Cause.OUTPUT, Done())
+    assert failure.reason.startswith("File stage-out failed: absent")
+    assert [(folder_of(job) / "out").read_text() for job in (lacking, whole)] == ["ran\n"] * 2
+    remote.clean([job.handle for job in jobs])
