@@ -2,18 +2,18 @@
 
 import os
 import select
-import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.tether import Tether
 
 LONGEST_LINE = 1 << 20
 _CHUNK = 1 << 16
 _KEPT_ERRORS = 600
+_LONGEST_EXIT = 60
 
 
 def outage(reason: str) -> FailedError:
@@ -38,6 +38,8 @@ class Child:
             )
         except OSError as error:
             raise outage(f"{what}: {error}") from error
+        self._tether = Tether()
+        self._tether.tie(self._process.pid)
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._stdin, self._stdout = self._process.stdin, self._process.stdout
         self._stderr = self._process.stderr
@@ -51,8 +53,7 @@ class Child:
 
     @property
     def alive(self) -> bool:
-        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT  # not reaped, so that its group's id stays its own
-        return self._process.returncode is None and not os.waitid(os.P_PID, self._process.pid, flags)
+        return self._process.poll() is None
 
     @property
     def errors(self) -> str:
@@ -98,8 +99,9 @@ class Child:
         self.end_input()
         if any(not self.read(_CHUNK) for _ in range(16)):
             # Not until the end of its errors: an ssh master that the user's configuration keeps holds those.
-            while self.alive:
-                self._wait(most=0.01)
+            deadline = time.monotonic() + _LONGEST_EXIT
+            while self.alive and time.monotonic() < deadline:
+                self._wait(most=0.002 if self._stderr.closed else 0.1)
             self._wait(most=0)
             return self.close()
         raise self.lost("it says too much")
@@ -109,9 +111,7 @@ class Child:
         deadline = time.monotonic() + grace
         while self.alive and time.monotonic() < deadline:
             time.sleep(0.01)
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self._tether.cut()
         self._stdout.close()
         self._stderr.close()
         return self._process.wait()

@@ -2,9 +2,7 @@
 
 import os
 import pwd
-import re
 import shlex
-import subprocess
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +12,7 @@ import htcondor2
 
 from gridmgr.backends.batch.address import Login
 from gridmgr.backends.batch.child import Child, outage
+from gridmgr.backends.batch.scratch import Scratch
 
 PATIENCE = 150  # blahpd gives a script 30 s, and 20 s more to die; a loaded login node is slow
 _FAILED_START = "Failed to start GAHP"
@@ -23,10 +22,7 @@ _MOST_OUTPUT = 64 << 20
 _MARK = "gridmgr-begins"
 _READ_SCRIPT = f'IFS= read -r -d "" script && echo && echo {_MARK} && eval "$script"'
 # sbatch and its like hand their whole environment to the payload.
-_PRIVATE = re.compile(
-    r"(?i:_?CONDOR_)|_?GRIDMGR|PYTHON|SSH_|LISTEN_|WATCHDOG_|SYSTEMD_|MEMORY_PRESSURE_|BEARER_TOKEN|X509_USER_"
-    r"|NOTIFY_SOCKET$|INVOCATION_ID$|JOURNAL_STREAM$|(RUNTIME|STATE|LOGS|CACHE|CREDENTIALS)_DIRECTORY$"
-)
+_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ")
 _SSH_OPTIONS = (
     *("StrictHostKeyChecking=yes", "ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes"),
     *("ConnectTimeout=20", "ServerAliveInterval=15", "ServerAliveCountMax=3", "AddKeysToAgent=no"),
@@ -48,19 +44,31 @@ class Host(ABC):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._scratch: Scratch | None = None
         account = pwd.getpwuid(os.geteuid())
         self._home = account.pw_dir
-        self._env = {name: value for name, value in os.environ.items() if not _PRIVATE.match(name)}
+        self._env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         self._env |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
 
     @abstractmethod
-    def start_blahp(self, session: str) -> Child: ...
+    def _start_blahp(self, session: str, scratch: Path) -> Child: ...
 
     @abstractmethod
     def _start_shell(self, profile: bool, patience: float | None) -> Child: ...
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def start_blahp(self, session: str) -> Child:
+        """`session` shows in the command line of the shell that waits for it."""
+        self.close()
+        try:
+            self._scratch = Scratch(self._folder / "sessions", session)
+            return self._start_blahp(session, self._scratch.path)
+        except OSError as error:
+            raise outage(f"{_FAILED_START}: {error}") from error
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.remove()
+            self._scratch = None
 
     def start(self, script: str, *, profile: bool = False, patience: float | None = PATIENCE) -> Child:
         """Run a bash script; with `profile`, in the environment that blahpd has."""
@@ -104,33 +112,25 @@ class LocalHost(Host):
             self._env["BLAHPD_LOCATION"] = location
         if lrms == "condor" and "CONDOR_CONFIG" in os.environ:  # for its tools; the payload does not get it
             self._env["CONDOR_CONFIG"] = os.environ["CONDOR_CONFIG"]
-        (folder / "tmp").mkdir(exist_ok=True)
-        self._env["GAHP_TEMP"] = str(folder / "tmp")
 
-    def start_blahp(self, session: str) -> Child:
+    def _start_blahp(self, session: str, scratch: Path) -> Child:
         argv = ["/bin/bash", "-c", '"$1"; exit', session, self._program]
-        return Child(_FAILED_START, argv, self._env, Path("/"), PATIENCE)
+        return Child(_FAILED_START, argv, self._env | {"GAHP_TEMP": str(scratch)}, Path("/"), PATIENCE)
 
     def _start_shell(self, profile: bool, patience: float | None) -> Child:
         return Child("A shell failed", ["/bin/bash", "-c", _READ_SCRIPT], self._env, Path("/"), patience)
 
-    def close(self) -> None:
-        pass
-
 
 class SshHost(Host):
-    """blahpd's connection is the ssh master of every other. It ends with its input, so none is left."""
+    """blahpd's connection is the ssh master of every other. A new one has a new socket."""
 
     def __init__(self, folder: Path, login: Login) -> None:
         super().__init__(folder)
         self._login = login
-        self._socket = ""
         self.location = login.glite
         self.is_plain = login.script in ("", "blahpd", "batch_gahp")
 
-    def start_blahp(self, session: str) -> Child:
-        self.close()
-        self._socket = f"ssh.{session}"  # relative, since a socket's path is limited to about 100 bytes
+    def _start_blahp(self, session: str, scratch: Path) -> Child:
         glite, script = self.location, self._login.script
         program = f"{glite}/bin/{script or 'blahpd'}" if self.is_plain else script
         command = f"BLAHPD_LOCATION={glite} GLITE_LOCATION={glite} {program}; exit; {session}"
@@ -141,12 +141,10 @@ class SshHost(Host):
         argv = self._argv(_READ_SCRIPT, profile, master=False)
         return Child(f"Lost the connection to {self._login.host}", argv, self._env, self._folder, patience)
 
-    def close(self) -> None:
-        if self._socket:
-            (self._folder / self._socket).unlink(missing_ok=True)
-
     def _argv(self, command: str, profile: bool, master: bool) -> list[str]:
-        shared = [f"ControlPath={self._socket or 'none'}", f"ControlMaster={'yes' if master else 'no'}"]
+        # Relative, since a socket's path is limited to about 100 bytes.
+        socket = self._scratch.path.relative_to(self._folder) / "ssh" if self._scratch else "none"
+        shared = [f"ControlPath={socket}", f"ControlMaster={'yes' if master else 'no'}"]
         options = [*_SSH_OPTIONS, *([] if self._has_own_master else [*shared, "ControlPersist=no"])]
         shell = "/bin/bash -l" if profile and self._login.login_shell else "/bin/bash"
         return [
@@ -186,10 +184,5 @@ class SshHost(Host):
     def _has_own_master(self) -> bool:
         """Where a login takes a second factor, the owner's ssh configuration names a standing master."""
         argv = ["ssh", "-G", *self._destination()]
-        try:
-            shown = subprocess.run(
-                argv, stdin=subprocess.DEVNULL, capture_output=True, env=self._env, timeout=PATIENCE
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise outage(f"{_FAILED_START}: {error}") from error
-        return b"\ncontrolpath " in shown.stdout
+        with Child(_FAILED_START, argv, self._env, self._folder, PATIENCE) as child:
+            return any(line.startswith("controlpath ") for line in iter(child.line, None))

@@ -45,12 +45,16 @@ def random_texts(count):
     return ["".join(generator.choices(" \t'\"\\$`()&;|<>{}*?[]!#~=a", k=6)) for _ in range(count)]
 
 
-def check_text(driver, **attributes):
+def check_text(driver, wait=lambda: None):
     texts = AWKWARD + random_texts(150)
     variables = {f"V{number}": text for number, text in enumerate(texts)}
     environment = words(*(f"{name}={text}" for name, text in variables.items()))
-    job = driver.job(REPORT, Arguments=words(*texts), Environment=environment, **attributes)
-    driver.run(job)
+    job = driver.job(REPORT, Arguments=words(*texts), Environment=environment)
+    jobs = driver.started(job)
+    wait()
+    driver.wait_for(jobs)
+    driver.stage_out(jobs)
+    driver.clean([jobs[0].handle])
     seen = json.loads((folder_of(job) / "out").read_text())
     assert seen["arguments"] == texts
     assert {name: seen["environment"].get(name) for name in variables} == variables
@@ -62,14 +66,19 @@ def test_arguments_and_environment_arrive_unchanged(backend):
 
 def test_the_condor_batch_system_gets_them_unchanged_too(make_pool, make_driver):
     pool = make_pool("batch", slots=1)
-    check_text(make_driver("batch condor", env={"CONDOR_CONFIG": str(pool.config_file)}))
+    driver = make_driver("batch condor", env={"CONDOR_CONFIG": str(pool.config_file)})
+    # blahp would keep its first answer for 30 seconds.
+    check_text(driver, lambda: wait_until(lambda: pool.count("JobStatus >= 4"), "the job ends"))
 
 
 def test_files_with_awkward_names_go_and_come_back(backend):
     script = '#!/bin/bash\nfor name in *; do cp -- "$name" "$name.out"; done; cat; echo errors >&2; env\n'
     job = backend.job(
         files={"my $job.sh": script, "std in": "typed\n", **{name: name for name in NAMES}},
-        Cmd="my $job.sh", In="std in", Out="std `out`", Err="std 'err'",
+        Cmd="my $job.sh",
+        In="std in",
+        Out="std `out`",
+        Err="std 'err'",
         TransferInput=", ".join(NAMES),
         TransferOutput=", ".join(f"{name}.out" for name in NAMES),
         TransferOutputRemaps="a b.out = moved $here",
@@ -99,11 +108,11 @@ def test_folders_exit_codes_and_a_shared_stream_file(backend, sshd):
 
 def test_the_payload_sees_none_of_the_daemons_variables(slurm, make_driver):
     private = ("CONDOR_INHERIT", "CONDOR_CONFIG", "_condor_LOG", "NOTIFY_SOCKET", "BEARER_TOKEN_FILE")
-    driver = make_driver(slurm.resource, env=dict.fromkeys((*private, "SITE_SETTING"), "x"))
+    driver = make_driver(slurm.resource, env=dict.fromkeys(private, "x"))
     job = driver.job(REPORT)
     driver.run(job)
     seen = json.loads((folder_of(job) / "out").read_text())["environment"]
-    assert seen.keys() & {*private, "SITE_SETTING"} == {"SITE_SETTING"}
+    assert not seen.keys() & set(private)
     assert seen["HOME"] == "/home/alice"
 
 
@@ -161,13 +170,12 @@ def test_cancelling_leaves_nothing_in_any_state(backend, slurm, sshd):
 
 
 def test_a_job_that_slurm_ends_is_not_reported_as_a_success(local, slurm):
-    cancelled, killed = local.started(local.job(SLEEPER), local.job(SLEEPER))
-    local.wait_for([cancelled, killed], Phase.RUNNING)
+    cancelled, killed = local.started(local.job(SLEEPER), local.job("#!/bin/sh\nkill -KILL $PPID\n"))
+    local.wait_for([cancelled], Phase.RUNNING)
     slurm.remove(cancelled.handle.remote_id)
-    slurm.run("scancel", "--batch", "--signal=USR1", lab_slurm.number(killed.handle.remote_id))
     assert local.wait_for([cancelled], Phase.FAILED)[0].reason == "Job removed from batch queue manually"
     (status,) = local.wait_for([killed])
-    assert (status.attrs["ExitBySignal"], status.attrs["ExitSignal"]) == ("true", "10")
+    assert (status.attrs["ExitBySignal"], status.attrs["ExitSignal"]) == ("true", "9")
 
 
 def test_jobs_that_slurm_has_forgotten_keep_their_exit_or_count_as_vanished(local, remote, slurm):

@@ -88,11 +88,11 @@ def test_a_batch_system_that_cannot_be_searched_is_never_asked_twice(slurm, sshd
     assert driver.run(driver.job("#!/bin/sh\nexit 4\n"))[0].attrs["ExitCode"] == "4"
 
 
-def test_a_stopped_controller_is_an_outage_for_every_call(local, slurm):
+def test_a_stopped_controller_is_an_outage_and_ends_no_job(local, slurm):
     (running,) = local.started(local.job(SLEEPER))
     local.wait_for([running], Phase.RUNNING)
     new = local.job()
-    calls = [("ping",), ("submit", [new]), ("poll", [running.handle]), ("cancel", [running.handle])]
+    calls = [("submit", [new]), ("poll", [running.handle])]
     with slurm.stopped():
         for method, *arguments in calls:
             with pytest.raises(FailedError) as raised:

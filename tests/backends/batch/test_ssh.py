@@ -31,7 +31,7 @@ def test_a_whole_batch_takes_one_login_and_leaves_nothing(sshd, make_driver):
     assert sshd.logins() - before == 1
     driver.close()
     assert not driver.helpers()
-    assert not list(driver.folder.glob("batch/ssh.*")) + list(driver.folder.glob("batch/submits/*.json"))
+    assert not list(driver.folder.glob("batch/sessions/*")) + list(driver.folder.glob("batch/submits/*.json"))
 
 
 def test_a_killed_worker_leaves_no_connection(remote):
@@ -39,7 +39,8 @@ def test_a_killed_worker_leaves_no_connection(remote):
     assert [helper.name() for helper in helpers] == ["ssh"]
     remote.kill()
     wait_until(lambda: not processes.alive(helpers), "ssh exits")
-    assert not list(remote.folder.glob("batch/ssh.*"))
+    remote.ping()
+    assert len(list(remote.folder.glob("batch/sessions/*"))) == 1
 
 
 def test_an_unknown_or_changed_host_key_is_refused_whatever_the_configuration(sshd, make_driver, cleanup):
