@@ -17,7 +17,7 @@ def man() -> None:
 def manual_page() -> str:
     main = click.get_current_context().find_root().command
     lines = [
-        r'.\" Made by `gridmgr man`.',
+        r".\" Made by `gridmgr man`.",
         f'.TH GRIDMGR 1 "" "gridmgr {__version__}"',
         ".SH NAME",
         r"gridmgr \- forward HTCondor grid-universe jobs to compute elements",

@@ -28,7 +28,9 @@ def test_the_manual_has_the_current_tables():
 
 def test_every_knob_that_the_code_names_is_in_the_manual():
     code = "".join(path.read_text() for path in Path("gridmgr").rglob("*.py"))
-    names = set(re.findall(r'"((?:GRIDMANAGER_|GRIDMGR_|GAHP_SSL_|BATCH_GAHP|BLAHPD_|ARC_GAHP)[A-Z_]*)"', code))
+    names = set(
+        re.findall(r'"((?:GRIDMANAGER_|GRIDMGR_|GAHP_SSL_|BATCH_GAHP|BLAHPD_|ARC_GAHP)[A-Z_]*)"', code)
+    )
     assert {name for name in names if f"`{name}`" not in PAGE.read_text()} == {"GRIDMGR_SCRATCH"}
 
 
