@@ -12,7 +12,7 @@ BATCH_SIZE = 250
 
 JobId = tuple[int, int]
 
-_NAME = r"[!#-\[\]-~\[\]]{1,1000}"  # printable ASCII but for the quote and the backslash
+_NAME = r"[!#-\[\]-~]{1,400}"  # printable ASCII but for the quote and the backslash
 _CE = rf"\s*condor\s+({_NAME})\s+({_NAME})"
 _RESOURCE = re.compile(rf"{_CE}\s*", re.IGNORECASE)
 _JOB_ID = re.compile(rf"{_CE}\s+0*([1-9][0-9]{{0,9}})\.([0-9]{{1,10}})\s*", re.IGNORECASE)
@@ -22,7 +22,7 @@ def describe(ad: Ad) -> Target:
     text = evaluate.text(ad, "GridJobId")
     if not text.strip():
         return _unsubmitted(evaluate.text(ad, "GridResource"))
-    if not (found := _JOB_ID.fullmatch(text)):
+    if not (found := _JOB_ID.fullmatch(text)) or max(int(found[3]), int(found[4])) >= 2**31:
         raise bad_job(f"GridJobId '{text[:200]}' is malformed: expected condor SCHEDD POOL CLUSTER.PROC")
     resource = _resource(found[1], found[2])
     return Target(resource, remote_id(resource.name, (int(found[3]), int(found[4]))))

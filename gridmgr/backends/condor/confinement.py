@@ -17,7 +17,8 @@ from gridmgr.model.failures import Cause, FailedError, Severity
 MODE_OF_EXECUTABLES = 0o200
 
 _UNAVAILABLE = 2
-_CLONE_NEWNS, _CLONE_NEWUSER, _MS_BIND = 0x20000, 0x10000000, 0x1000
+_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_MS_RDONLY, _MS_REMOUNT, _MS_BIND = 0x1, 0x20, 0x1000
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ALL_BUT_READING, _TRUNCATE = 0x1FF3, 0x4000
@@ -84,9 +85,11 @@ def _namespace(root: Path, folders: Folders) -> None:
     maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
     for name, text in maps.items():
         Path("/proc/self", name).write_text(text)
+    _call("mount", b"none", bytes(root), b"tmpfs", 0, None)
     for name, folder in folders.items():
         (root / name).mkdir()
         _call("mount", bytes(folder), bytes(root / name), None, _MS_BIND, None)
+    _call("mount", None, bytes(root), None, _MS_REMOUNT | _MS_BIND | _MS_RDONLY, None)
     os.chroot(root)
     os.chdir("/")
 

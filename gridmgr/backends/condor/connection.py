@@ -86,21 +86,21 @@ class Connection:
             return None
 
     def _why_not(self) -> FailedError:
-        """Of the bindings' cheap calls, only a query tells why it failed."""
-        mine = htcondor2.QueryOpts.DefaultMyJobsOnly
+        """A ping does not say why it failed. This request, about no job, needs the same rights and does."""
         try:
-            htcondor2.Schedd(self._location).query("false", ["ProcId"], opts=mine)
-            detail = "it does not let us submit"
+            htcondor2.Schedd(self._location).unexport_jobs("false")
+            detail = "it answers only at times"
         except htcondor2.HTCondorException as error:
-            detail = words(error).partition("errmsg=")[2]
-            if "AUTHENTICATE:" not in detail and "DENIED" not in detail:
-                reason = f"Error connecting to schedd {self.name}: {detail or 'no answer'}"
-                return FailedError(Severity.OUTAGE, Cause.UNREACHABLE, reason)
-        return self._refusal(detail)
+            detail = words(error)
+        if "AUTHENTICATE:" in detail or "DENIED" in detail:
+            return self._refusal(detail)
+        return FailedError(
+            Severity.OUTAGE, Cause.UNREACHABLE, f"Error connecting to schedd {self.name}: {detail}"
+        )
 
     def _refusal(self, detail: str) -> FailedError:
         token, proxy = self._access.token, self._access.proxy
-        credential = "token" if token else "proxy" if proxy else "owner's account, with no token or proxy"
+        credential = "token" if token else "proxy" if proxy else "owner, who has no token or proxy"
         reason = f"Error connecting to schedd {self.name}: it refused the job's {credential}: {words(detail)}"
         return FailedError(Severity.OUTAGE, Cause.CREDENTIAL_REFUSED, reason)
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import classad2
-import htcondor2
 
 from gridmgr.backends.condor import address
 from gridmgr.backends.condor.address import JobId
 from gridmgr.backends.condor.connection import Connection, RefusedError
+from gridmgr.model.ads import quote
 from gridmgr.model.remote import Handle
 
 TAG = "SubmitterGlobalJobId"
@@ -53,14 +53,19 @@ def _search(runs: list[list[int]]) -> str:
     return f"({before} ? {_search(runs[:middle])} : {_search(runs[middle:])})"
 
 
+def string(text: str) -> str:
+    """Constraints are in the old ClassAd syntax, where a final backslash would swallow the closing quote."""
+    return f"substr({quote(text + ' ')}, 0, -1)" if text.endswith("\\") else quote(text)
+
+
 def one_of(name: str, values: Iterable[str]) -> str:
-    return f"member({name}, {{{', '.join(map(classad2.quote, sorted(set(values))))}}})"
+    return f"member({name}, {{{', '.join(map(string, sorted(set(values))))}}})"
 
 
 def read(ad: Any, names: Iterable[str] | None = None) -> Copy:
     attrs = {name.lower(): _plain(ad, name) for name in (ad if names is None else names)}
     cluster, proc = attrs.get("clusterid"), attrs.get("procid")
-    return Copy((cluster, proc) if type(cluster) is type(proc) is int else (0, 0), attrs)  # type: ignore[arg-type]
+    return Copy((cluster, proc) if type(cluster) is type(proc) is int else (0, 0), attrs)
 
 
 def _plain(ad: Any, name: str) -> Any:
@@ -79,11 +84,8 @@ class Copies:
 
     def ads(self, constraint: str, projection: Sequence[str]) -> list[Any]:
         ours = self._ours(constraint)
-        # Not a filter to rely on, but it makes the CE authenticate us, and lets it skip others' jobs.
-        mine = htcondor2.QueryOpts.DefaultMyJobsOnly
-        return self._connection.ask(
-            "querying", lambda schedd: schedd.query(ours, list(projection), opts=mine)
-        )  # type: ignore[no-any-return]
+        names = list(projection)
+        return list(self._connection.ask("querying", lambda schedd: schedd.query(ours, names)))
 
     def where(self, constraint: str, projection: Sequence[str] = ()) -> list[Copy]:
         return [read(ad) for ad in self.ads(constraint, [*_NAMING, *projection])]
@@ -118,7 +120,7 @@ class Copies:
             self._connection.ask(f"setting {name} at", lambda schedd: schedd.edit(ids, name, raw))
 
     def _ours(self, constraint: str) -> str:
-        return f"Owner =?= {classad2.quote(self._connection.owner)} && ({constraint})"
+        return f"Owner =?= {string(self._connection.owner)} && ({constraint})"
 
 
 def _naming(handles: Sequence[Handle]) -> str:

@@ -1,13 +1,14 @@
 """Puts ads through the submit language, the bindings' only way in, so that they come out unchanged."""
 
+import os
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import htcondor2
 
-from gridmgr.backends.sandbox import bad_job
-from gridmgr.model.ads import UNDEFINED, Ad
+from gridmgr.backends import sandbox
+from gridmgr.model.ads import UNDEFINED, Ad, quote
 
 # With these, submit looks at no file, and adds as little as it can.
 _COMMANDS = {
@@ -23,15 +24,11 @@ _COMMANDS = {
 }
 # What it adds all the same, with the value that means the same as no value.
 _NEUTRAL = {
-    "Requirements": UNDEFINED,
-    "In": '"/dev/null"',
-    "Out": '"/dev/null"',
-    "Err": '"/dev/null"',
-    "Args": UNDEFINED,
-    "Arguments": UNDEFINED,
-    "Environment": UNDEFINED,
-    "ShouldTransferFiles": UNDEFINED,
-    "WhenToTransferOutput": UNDEFINED,
+    "Rank": "0.0",
+    **dict.fromkeys(("In", "Out", "Err"), quote(os.devnull)),
+    **dict.fromkeys(("Requirements", "Arguments", "Environment", "FileSystemDomain"), UNDEFINED),
+    **dict.fromkeys(("ShouldTransferFiles", "WhenToTransferOutput"), UNDEFINED),
+    **dict.fromkeys(("ImageSize", "ExecutableSize", "DiskUsage", "TransferInputSizeMB"), UNDEFINED),
 }
 # The local pool's rules for submit files have had their turn.
 _KNOBS = dict.fromkeys(("SUBMIT_ATTRS", "SUBMIT_EXPRS", "SYSTEM_SUBMIT_ATTRS"), "") | {
@@ -39,16 +36,31 @@ _KNOBS = dict.fromkeys(("SUBMIT_ATTRS", "SUBMIT_EXPRS", "SYSTEM_SUBMIT_ATTRS"), 
 }
 _ONE_PER_CLUSTER = ("jobuniverse", "jobsetname", "ntdomain", "projectname")
 # The CE rewrites these as it accepts the job, so they cannot be put right afterwards.
-_FILES = frozenset(("cmd", "iwd", "in", "transferinput", "x509userproxy", "transferoutputremaps"))
+_FILES = frozenset(("cmd", "iwd", "in", "x509userproxy", "transferoutputremaps"))
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_NO_ESCAPE = re.compile(r"[\x1f\r]|\$\(DOLLAR", re.IGNORECASE)
+_NO_ESCAPE = re.compile(r"\$\$|\$\(DOLLAR", re.IGNORECASE)
 _MOST_ESCAPES = 200  # submit copies a value once for each
 
 
 def shape(copy: Ad) -> Hashable:
     """Equal for jobs that can share a cluster, in which every proc has every attribute."""
-    return frozenset(copy.own), *map(copy.own.get, _ONE_PER_CLUSTER)
+    return frozenset(copy.own), _awkward_inputs(copy), *map(copy.own.get, _ONE_PER_CLUSTER)
+
+
+def _awkward_inputs(copy: Ad) -> str:
+    """TransferInput, if submit and the CE would spoil it: both also split it at spaces."""
+    text = copy.string("TransferInput") or ""
+    return text if " " in text or "$" in text else ""
+
+
+def _inputs_at_ce(copy: Ad) -> str:
+    keeps_paths = sandbox.flag(copy, "PreserveRelativePaths", False)
+    names = (
+        name if sandbox.is_url(name) or (keeps_paths and not os.path.isabs(name)) else os.path.basename(name)
+        for name in sandbox.file_list(copy, "TransferInput")
+    )
+    return quote(",".join(names))
 
 
 class Description:
@@ -68,7 +80,9 @@ class Description:
         }
         for key in first.own:
             if not _NAME.fullmatch(name := first.spelling[key]):
-                raise bad_job(f"Job attribute {name[:100]!r} has a name that cannot be sent to a schedd")
+                raise sandbox.bad_job(
+                    f"Job attribute {name[:100]!r} has a name that cannot be sent to a schedd"
+                )
             if key not in differing:
                 self._lines[f"MY.{name}"] = self._escaped(key, range(len(copies)))
         self._rows = [
@@ -79,15 +93,30 @@ class Description:
     def submit(self, schedd: Any) -> Any:
         for knob, value in _KNOBS.items():
             htcondor2.param[knob] = value
-        return schedd.submit(htcondor2.Submit(self._lines), spool=True, itemdata=iter(self._rows))
+        result = schedd.submit(htcondor2.Submit(self._lines), spool=True, itemdata=iter(self._rows))
+        if inputs := _awkward_inputs(self._copies[0]):
+            result.clusterad()["TransferInput"] = inputs  # for spool()
+        return result
 
     def _escaped(self, key: str, procs: range) -> str:
         copy = self._copies[procs[0]]
         raw = copy.own[key]
-        if not _NO_ESCAPE.search(raw) and ("(" not in raw or raw.count("$") <= _MOST_ESCAPES):
-            return raw.replace("$", "$(DOLLAR)") if "(" in raw else raw
+        if key == "transferinput" and _awkward_inputs(copy):
+            raw = _inputs_at_ce(copy)
+        elif (escaped := _escape(raw)) is not None:
+            return escaped
         name = copy.spelling[key]
         if key in _FILES:
-            raise bad_job(f"{name} has a file name that cannot be sent to a schedd: {raw[:200]!r}")
+            raise sandbox.bad_job(f"{name} has a file name that cannot be sent to a schedd: {raw[:200]!r}")
         self.afterwards += [(proc, name, raw) for proc in procs]
         return UNDEFINED
+
+
+def _escape(raw: str) -> str | None:
+    if "\x1f" in raw:  # separates the columns of a row
+        return None
+    if "(" not in raw or "$" not in raw.replace("$$(", ""):  # submit leaves $$() to the schedd
+        return raw
+    if _NO_ESCAPE.search(raw) or raw.count("$") > _MOST_ESCAPES:
+        return None
+    return raw.replace("$", "$(DOLLAR)")

@@ -18,8 +18,8 @@ class Inputs:
         self._expiries: dict[str, int] = {}
 
     def spell_out_folders(self, copy: Ad) -> None:
-        """Lists what `folder/` stands for: at the CE the files are no longer in that folder."""
-        if "/" not in evaluate.text(copy, "TransferInput"):
+        """Makes TransferInput a plain list, with each `folder/` replaced by what is in it."""
+        if not evaluate.text(copy, "TransferInput"):
             return
         entries = []
         for entry in sandbox.file_list(copy, "TransferInput"):

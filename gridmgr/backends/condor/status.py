@@ -7,11 +7,10 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-import classad2
 import htcondor2
 
 from gridmgr.backends.condor import address
-from gridmgr.backends.condor.copies import Copies, Copy, among, one_of, read
+from gridmgr.backends.condor.copies import Copies, Copy, among, one_of, read, string
 from gridmgr.model.ads import JobStatus, quote
 from gridmgr.model.remote import Changes, Handle, Missing, Phase, RemoteStatus
 from gridmgr.model.settings import MIRRORED
@@ -104,7 +103,7 @@ class Statuses:
         if not (ids and patterns):
             return {}
         names = "|".join(re.escape(pattern).replace(r"\*", r"\w*") for pattern in patterns)
-        has_one = classad2.quote(f"(?:[[;]) *(?:{names}) = ")
+        has_one = string(f"(?:[[;]) *(?:{names}) = ")
         chirps = {}
         for ad in self._copies.ads(f'{among(ids)} && regexp({has_one}, string(self), "i")', []):
             wanted = sorted(filter(re.compile(names, re.IGNORECASE).fullmatch, ad))[:_MOST_CHIRPS]

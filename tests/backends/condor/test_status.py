@@ -1,0 +1,129 @@
+import classad2
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gridmgr.backends.condor.copies import among
+from gridmgr.backends.contract import Job
+from gridmgr.model.ads import quote
+from gridmgr.model.remote import Done, Handle, Missing, Phase
+from tests.backends.condor.client import SUBMITTER, Client, handles, job, runnable, short_id, tagged
+from tests.lab.waiting import wait_until
+
+ids = st.tuples(st.integers(1, 5), st.integers(0, 5))
+
+
+@given(st.sets(ids), ids)
+def test_a_constraint_matches_exactly_its_jobs(chosen, tried):
+    ad = classad2.ClassAd({"ClusterId": tried[0], "ProcId": tried[1]})
+    assert classad2.ExprTree(among(chosen)).eval(ad) == (tried in chosen)
+
+
+def test_a_run_is_followed_to_its_end_and_cleaned(ce, alice):
+    jobs = alice.forward([runnable("exit 3")])
+    remote_id, cursor = jobs[0].handle.remote_id, ""
+
+    def completion():
+        nonlocal cursor
+        changes = alice.changes([SUBMITTER], cursor)
+        cursor = changes.cursor
+        return [s for s in changes.seen if s.remote_id == remote_id and s.phase is Phase.COMPLETED]
+
+    (status,) = wait_until(completion)
+    assert (status.word, status.starts, status.attrs["ExitCode"]) == ("COMPLETED", 1, "3")
+    wait_until(lambda: not completion(), "the cursor passes the completion")
+    (status,) = alice.poll(handles(jobs))
+    assert status.notes["last_host"].startswith("slot")
+    assert alice.poll([replace(jobs[0].handle, digest=status.digest)]) == [None]
+    assert alice.changes(["other"], "").seen == []
+    assert alice.clean(handles(jobs)) == [Done()]
+    wait_until(lambda: not ce.count(tagged(jobs[0])))
+    assert alice.clean(handles(jobs)) == [Done()]
+    (missing,) = alice.poll(handles(jobs))
+    assert not missing.never_started and "completed" in missing.detail
+
+
+def test_only_bounded_literals_of_the_chosen_attributes_come_back(ce):
+    with Client(ce, knobs={"CONDORC_ATTRS_TO_COPY": "Sum, Big Odd,List"}) as client:
+        (sent,) = client.forward([job()])
+        client.wait_for([sent], Phase.IDLE)
+        values = {"Sum": "RequestCpus + 1", "Big": quote("x" * 100_000), "List": "{1}", "NumJobStarts": "1"}
+        for name, raw in (values | {"chirpStage": '"a \\"b\\""', "NotChirp": "1"}).items():
+            ce.schedd.edit([short_id(sent)], name, raw)
+        ce.run("condor_qedit", short_id(sent), "Odd", b'"\xff"')
+        (status,) = client.poll(handles([sent]))
+    assert status.attrs == {"Sum": "2", "chirpStage": '"a \\"b\\""', "Odd": '"\\377"'}
+
+
+def test_holds_and_releases_go_both_ways(ce, alice):
+    jobs = alice.forward([job(), job({"remote_PeriodicHold": "true", "PeriodicHoldSubCode": "7"})])
+    (ours,) = alice.suspend(handles(jobs[:1]))  # while the CE still has it on hold for its input
+    assert (ours.phase, ours.code) == (Phase.HELD, 1) and "by gridmanager" in ours.reason
+    (theirs,) = alice.wait_for(jobs[1:], Phase.HELD)
+    assert (theirs.code, theirs.subcode) == (3, 7) and "PeriodicHold" in theirs.reason
+    assert alice.suspend(handles(jobs[1:])) == [theirs]
+    assert alice.resume(handles(jobs[:1])) == [Done()]
+    assert alice.poll(handles(jobs[:1]))[0].phase is Phase.IDLE
+
+
+def test_a_removed_copy_is_missing_with_who_removed_it(ce, alice):
+    jobs = alice.forward([job()])
+    alice.wait_for(jobs, Phase.IDLE)
+    ce.run("condor_rm", short_id(jobs[0]))
+    wait_until(lambda: not ce.count(tagged(jobs[0])))
+    unknown = replace(jobs[0].handle, remote_id=f"{ce.resource} 999999.0")
+    removed, vanished = alice.recover([*handles(jobs), unknown])
+    assert not removed.never_started and "condor_rm (by user" in removed.detail
+    assert isinstance(vanished, Missing) and not vanished.never_started
+
+
+def test_recovery_removes_an_unstaged_copy_and_spares_one_that_was_just_staged(ce, alice):
+    unstaged, staged = alice.accepted([job()]), alice.forward([job()])
+    with Client(ce) as fresh:
+        for _ in range(2):
+            missing, status = fresh.recover(handles(unstaged + staged))
+            assert missing.never_started and status.phase is Phase.IDLE
+            wait_until(lambda: not ce.count(tagged(unstaged[0])))
+
+
+def test_cancelling_by_tag_removes_every_copy(ce, alice):
+    for count in (2, 60):
+        jobs, other = [job() for _ in range(count)], alice.accepted([job()])
+        alice.accepted(jobs)
+        alice.forward(jobs)
+        assert alice.cancel(handles(jobs)) == [Done()] * count
+        assert not any(ce.count(f"{tagged(job)} && JobStatus != 3") for job in jobs)
+        assert ce.count(f"{tagged(other[0])} && JobStatus != 3")
+
+
+def test_a_tag_stays_text_in_a_constraint(ce, alice):
+    (other,) = alice.accepted([job()])
+    for tag in ("é#1.0#\\", 'a#1.0#\\"}) || true || member(1, {"', "a#1.0#$(x) \\n"):
+        (odd,) = alice.accepted([Job(Handle("1.0", tag, None), job().ad)])
+        assert (
+            alice.cancel([Handle("1.0", tag, None), Handle("1.0", "}) || true || ({", None)]) == [Done()] * 2
+        )
+        assert isinstance(alice.poll([odd.handle])[0], Missing)
+    assert ce.count(f"{tagged(other)} && JobStatus == 5") == 1
+
+
+def test_a_copy_with_our_tag_is_not_ours_if_someone_else_owns_it(ce, alice):
+    ours = job()
+    forgery = Job(ours.handle, runnable("echo forged", user="bob").ad)
+    with Client(ce, "bob") as bob:
+        (forgery,) = bob.forward([forgery])
+        bob.wait_for([forgery])
+    fooled = Job(forgery.handle, ours.ad)
+    assert isinstance(alice.recover([fooled.handle])[0], Missing)
+    assert fooled.handle.remote_id not in [seen.remote_id for seen in alice.changes([SUBMITTER], "").seen]
+    assert "didn't send expected files" in alice.stage_out([fooled])[0].reason
+    assert alice.cancel([ours.handle, fooled.handle]) == [Done()] * 2
+    assert ce.count(f"{tagged(ours)} && JobStatus == 4") == 1
+
+
+def test_an_id_does_not_reach_our_own_copy_of_another_job(ce, alice):
+    (other,) = alice.accepted([job()])
+    wrong = replace(job().handle, remote_id=other.handle.remote_id)
+    assert isinstance(alice.recover([wrong])[0], Missing)
+    assert alice.cancel([wrong]) == [Done()]
+    assert ce.count(f"{tagged(other)} && JobStatus == 5") == 1
