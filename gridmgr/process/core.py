@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gridmgr.admin import server
 from gridmgr.core.daemon import CannotStartError, Core
 from gridmgr.model.settings import Settings
-from gridmgr.process import logs
+from gridmgr.process import logs, memory
 from gridmgr.process.messages import Progress
 from gridmgr.process.pool.link import Link
 from gridmgr.process.pool.pool import Pool
@@ -55,6 +55,7 @@ async def _run(link: Link, listener: socket.socket, settings: Settings, pulse: f
                 reported = core.last_progress
                 link.tell(Progress(serving))
             await anyio.sleep(pulse)
+            memory.give_back()
 
     async def serve() -> None:
         nonlocal serving

@@ -44,7 +44,9 @@ class Daemon:
 
 
 @pytest.fixture
-def daemon(cleanup):
+def daemon(cleanup, monkeypatch):
+    monkeypatch.setattr(pool_module, "SURPLUS_IDLE", PATIENCE)
+
     @asynccontextmanager
     async def start(config="", *, owner=None, max_workers=200):
         site = Site(config=config, ces=0, owner=owner)
@@ -203,7 +205,7 @@ async def test_no_worker_or_helper_outlives_a_killed_daemon(daemon, owner, victi
 async def test_workers_are_reused_within_an_identity_only_and_retire(daemon, monkeypatch):
     monkeypatch.setattr(pool_module, "GROWN_TO_REUSE", 60 << 20)
     async with daemon() as running:
-        identities = [ALICE, Identity("alice", ""), Identity("alice", "one"), Identity("alice", "two")]
+        identities = [DAEMON, Identity("alice", ""), Identity("alice", "one"), Identity("alice", "two")]
         pids = [await running.do(identity, "pid") for identity in identities]
         assert len(set(pids)) == len(identities)
         assert [await running.do(identity, "pid") for identity in identities] == pids
@@ -212,8 +214,10 @@ async def test_workers_are_reused_within_an_identity_only_and_retire(daemon, mon
             for _ in range(3):
                 await borrowed.enter_async_context(running.pool.worker(identities[-1]))
         grown = await running.do(ALICE, "grow", 70 << 20)
+        monkeypatch.setattr(pool_module, "SURPLUS_IDLE", 0.1)
         assert await running.do(ALICE, "pid") != grown
         await eventually(lambda: len(running.workers()) == len(identities))
+        assert [await running.do(identity, "pid") for identity in identities[1:3]] == pids[1:3]
 
         monkeypatch.setattr(pool_module, "WARM_IDLE", 0)
         await running.do(ALICE, "pid")

@@ -19,7 +19,7 @@ from gridmgr.process.pool.worker import WorkerProcess
 UNPACED = 8
 START_GAP = 0.02
 SURPLUS_IDLE = 2
-WARM_IDLE = 90  # longer than the usual gap between polls, so that security sessions are kept
+WARM_IDLE = 90  # longer than the usual gap between polls
 GROWN_TO_KEEP_WARM = 40 << 20
 GROWN_TO_REUSE = 300 << 20
 
@@ -156,12 +156,19 @@ class Pool:
 
     def _sweep(self) -> None:
         for worker, since in list(self._idle_since.items()):
-            warm = worker is self._idle[worker.identity][-1] and worker.growth <= GROWN_TO_KEEP_WARM
-            due = since + (WARM_IDLE if warm else SURPLUS_IDLE)
+            due = since + (WARM_IDLE if self._is_worth_keeping(worker) else SURPLUS_IDLE)
             if due <= anyio.current_time():
                 self._retire_idle(worker)
             else:
                 self._wake_at(due)
+
+    def _is_worth_keeping(self, worker: WorkerProcess) -> bool:
+        """For its security sessions. One that only handles an owner's files has none."""
+        return (
+            self._lane(worker.identity) is not self._owners
+            and worker is self._idle[worker.identity][-1]
+            and worker.growth <= GROWN_TO_KEEP_WARM
+        )
 
     def _wake_at(self, moment: float) -> None:
         if moment < self._alarm.deadline:

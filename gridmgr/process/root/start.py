@@ -1,6 +1,5 @@
 """`gridmgr run`: checks that it may start, loads what its children share, and supervises them."""
 
-import gc
 import os
 import resource
 import signal
@@ -10,7 +9,7 @@ from importlib import import_module
 import structlog
 
 from gridmgr import __version__
-from gridmgr.process import logs
+from gridmgr.process import logs, memory
 from gridmgr.process.root import files
 from gridmgr.process.root.accounts import daemon_account
 from gridmgr.process.root.children import SIGNALS
@@ -48,7 +47,7 @@ def start(schedd: str) -> int:
         return _refuse(error, notifier)
     if not others:
         return _serve(schedd, notifier)
-    gc.freeze()
+    memory.share_with_children()
     return Several([schedd, *others], _serve_one_of_several, notifier).run()
 
 
@@ -77,8 +76,7 @@ def _serve(schedd: str, notifier: Notifier) -> int:
         return _refuse(error, notifier)
     log.info("starting", version=__version__, user=daemon.name, state=settings.state_dir)
     os.chdir("/")
-    gc.collect()
-    gc.freeze()  # or each child's collector would write to, and so copy, every page
+    memory.share_with_children()
     try:
         return Supervisor(schedd, settings, daemon, listener, notifier).run()
     finally:
