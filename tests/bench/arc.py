@@ -22,7 +22,8 @@ FILES = {"job.sh": QUICK, **INPUT["files"]}
 BARE_CONNECTIONS = 8
 BARE_BATCH = 25
 BARE_JOB = (
-    f'<ActivityDescription xmlns="{ADL}"><Application><Executable><Path>job.sh</Path></Executable></Application>'
+    f'<ActivityDescription xmlns="{ADL}">'
+    "<Application><Executable><Path>job.sh</Path></Executable></Application>"
     f"<DataStaging>{''.join(f'<InputFile><Name>{name}</Name></InputFile>' for name in FILES)}</DataStaging>"
     "</ActivityDescription>"
 ).encode()
