@@ -185,4 +185,4 @@ class BatchCE(StagingCE):
         if handle.remote_id != self.intent_id(job.id):
             return self.copies.get(handle.remote_id)
         # A cancel leaves no trace, so an intent then looks as if it had never been submitted.
-        return next((copy for copy in reversed(job.copies) if not copy.cancelled), None)
+        return next((copy for copy in reversed(job.copies) if copy.ce is self and not copy.cancelled), None)

@@ -2,11 +2,13 @@
 
 import sqlite3
 
+from gridmgr.model.ads import quote
 from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Phase
-from tests.sim.ces import ACTIVE, OUT_OF_MEMORY
+from tests.sim.ces import ACTIVE, OUT_OF_MEMORY, BatchCE, StagingCE
 from tests.sim.host import CLAIM_ALL, CLAIM_NONE, FLAKY, KILLS, NO_CREDENTIAL, RAISES, REFUSED
-from tests.sim.promises import PlantedError
+from tests.sim.promises import Excuse, PlantedError
+from tests.sim.schedd import HELD
 
 REMOVAL_SLACK = 25
 _METHODS = (
@@ -71,7 +73,9 @@ class Faults:
         job = job or self._random.choice(list(self._world.jobs.values()))
         self._world.note(None, f"FAULT: {method.__name__}, near {job.id}")
         lasts = method(self, job)
+        self._world.promises.faults.add(method.__name__)
         if local:
+            self._world.promises.disturbed = True
             self._local_until = max(self._local_until, self._world.loop.now + (lasts or 0))
 
     def _for_a_while(self, mend, longest=60):
@@ -115,6 +119,10 @@ class Faults:
             worker.mute = True
         return 120
 
+    @fault(local=True)
+    def run_out_of_processes(self, job):
+        return self._toggle(self._world, "can_fork", False, 30) + 120
+
     def _worker(self):
         """Three losses in a row look like the work of the job that was in all of them."""
         self._losses += 1
@@ -134,7 +142,6 @@ class Faults:
     @fault()
     def break_database(self, job):
         disk = self._world.disk
-        self._world.promises.forgotten = True
         error = self._random.choice((None, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_FULL, sqlite3.SQLITE_BUSY))
         if error is None:
             disk.delete()
@@ -151,6 +158,12 @@ class Faults:
             return 0
         self._schedd.kill()
         return self._for_a_while(self._schedd.start, 30)
+
+    @fault(local=True)
+    def bounce_schedd(self, job):
+        if self._schedd.up:
+            self._schedd.kill()
+            self._schedd.start()
 
     @fault(local=True)
     def hang_schedd(self, job):
@@ -184,6 +197,25 @@ class Faults:
         if self._schedd.up and self._schedd.hold(job.id) and self._random.random() < 0.5:
             self._for_a_while(lambda: self.release(job), 10)
 
+    @fault()
+    def redirect(self, job):
+        """Hold the job, point it at another CE, and release it."""
+
+        def edit():
+            if self._schedd.up and self._schedd.status(job.id) == HELD and job.id not in world.stock.jobs:
+                job.ce = world.add_ce(self._random.choice((StagingCE, BatchCE)))
+                self._schedd.write([job.id], {"GridResource": quote(job.ce.resource.name)})
+                world.release(job)
+
+        world = self._world
+        if self._schedd.up and self._schedd.hold(job.id):
+            self._for_a_while(edit, 10)
+
+    @fault()
+    def rename_proxy(self, job):
+        if self._schedd.up and job.id in self._schedd.jobs:
+            self._schedd.write([job.id], {"x509userproxy": quote(f"proxy{self._left}")})
+
     @fault(2)
     def release(self, job):
         if self._schedd.up:
@@ -204,7 +236,7 @@ class Faults:
         if self._schedd.up:
             self._schedd.remove(job.id)
             self._schedd.force_remove(job.id)
-            job.excuses.add("aborts")
+            job.excuses.add(Excuse.FORCED)
 
     @fault(3)
     def spoil(self, job):
@@ -236,19 +268,19 @@ class Faults:
     @fault(2)
     def evict_copy(self, job):
         if copy := self._copy(job, [Phase.RUNNING]):
-            job.ce.move(copy, Phase.IDLE)
+            copy.ce.move(copy, Phase.IDLE)
 
     @fault(2)
     def hold_or_fail_copy(self, job):
-        if (copy := self._copy(job, ACTIVE)) and job.ce.can_hold:
+        if (copy := self._copy(job, ACTIVE)) and copy.ce.can_hold:
             job.excuses.add(Cause.REMOTE_HOLD)
-            job.ce.move(copy, Phase.HELD, OUT_OF_MEMORY)
+            copy.ce.move(copy, Phase.HELD, OUT_OF_MEMORY)
         elif copy:
             job.excuses.add(Cause.REMOTE_FAILURE)
-            job.ce.move(copy, Phase.FAILED)
+            copy.ce.move(copy, Phase.FAILED)
 
     @fault(2)
     def lose_copy(self, job):
         if copy := self._copy(job, list(Phase)):
             job.excuses.add(Cause.VANISHED)
-            job.ce.move(copy, None)
+            copy.ce.move(copy, None)

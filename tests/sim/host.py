@@ -68,6 +68,8 @@ class Worker(AbstractAsyncContextManager):
         self._submitted = set()
 
     async def __aenter__(self):
+        if not self._world.can_fork:
+            raise FailedError(Severity.BUSY, Cause.WORKER, "Cannot start a worker")
         self._host.lent[self] = None
         self._host.most_lent = max(self._host.most_lent, len(self._host.lent))
         return self
@@ -175,7 +177,7 @@ class Worker(AbstractAsyncContextManager):
             return failure
         if not ce.up:
             return Failure(Severity.OUTAGE, Cause.UNREACHABLE, "the CE went down")
-        self._world.promises.asking(job, method, self.identity)
+        self._world.promises.asking(job, ce, method, self.identity)
         if method == "submit":
             self._submitted.add(job.id)
         elif method == "stage_in" and job.id not in self._submitted:
@@ -193,6 +195,7 @@ class Worker(AbstractAsyncContextManager):
             return Failure(Severity.RETRY, Cause.REFUSED, "try again")
         job.excuses.add({KILLS: Cause.WORKER, RAISES: Cause.WORKER}.get(kind, Cause.BAD_JOB))
         if kind == KILLS:
+            self._world.promises.kills_worker(job)
             raise Killed
         if kind == RAISES:
             raise FailedError(Severity.RETRY, Cause.INTERNAL, "the back end raised an exception")
@@ -207,7 +210,9 @@ class Worker(AbstractAsyncContextManager):
         if failure and (job.defect is None or job.defect[1] != NO_CREDENTIAL):
             return failure
         identity = (ad.string(CREDENTIAL) or "") if failure else f"proxy-{job.user}"
-        target = Target(job.ce.resource, string(ad, "GridJobId") or None, job.ce.intent_id(job.id))
+        remote_id = string(ad, "GridJobId") or None
+        ce = self._world.ces[" ".join((remote_id or ad.string("GridResource")).split()[:2])]
+        target = Target(ce.resource, remote_id, ce.intent_id(job.id))
         return Route(target, ad.string("GlobalJobId"), Credential(identity), problem=failure)
 
     def _judge(self, ad, at_exit):

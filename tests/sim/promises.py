@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from enum import Enum, auto
 
 from gridmgr.model.attributes import HOLD_CAUSE, PIN
 from gridmgr.model.calls import Action
@@ -12,6 +13,7 @@ from gridmgr.workers.expressions import string
 from tests.sim.ces import ACTIVE
 from tests.sim.schedd import COMPLETED, HELD, IDLE, RELEASED_EVENT, REMOVED, RUNNING
 
+MAX_KILLS = 30
 E = LogEvent
 # An event may not come while the last of its pair is the one given here.
 _REPEATS = {
@@ -28,6 +30,15 @@ _OPENERS = {E.EVICTED: E.EXECUTE, E.RESOURCE_UP: E.RESOURCE_DOWN, E.STATUS_KNOWN
 _PAIRS = ((E.RESOURCE_DOWN, E.RESOURCE_UP), (E.STATUS_UNKNOWN, E.STATUS_KNOWN))
 
 
+class Excuse(Enum):
+    """The limits of the promises, as docs/promises.md lists them. A Cause excuses a hold."""
+
+    ORPHAN = auto()  # it ended while it had a copy
+    LATE_HOLD_EVENT = auto()  # it was released while its 012 was being written
+    HELD_BETWEEN_MANAGERS = auto()
+    FORCED = auto()
+
+
 class PlantedError(Exception):
     """An exception that the simulator raised on purpose."""
 
@@ -42,7 +53,8 @@ def _last(job, *numbers):
 
 class Promises:
     def __init__(self, world):
-        self.forgotten = False  # the database has failed, and the orphan list with it
+        self.faults = set()  # the names of those that have struck
+        self.disturbed = False  # one of them was on this side of the CE
         self.expected = (PlantedError,)
         self._world = world
 
@@ -62,8 +74,14 @@ class Promises:
         if not (isinstance(error, ExceptionGroup) and error.split(self.expected)[1] is None):
             self._world.fail(None, f"the core failed: {''.join(traceback.format_exception(error))}")
 
-    def asking(self, job, method, identity):
+    def kills_worker(self, job):
+        job.kills += self._world.schedd.status(job.id) in (IDLE, RUNNING)
+        self._require(job, job.kills < MAX_KILLS, "it kills workers without end")
+
+    def asking(self, job, ce, method, identity):
         self._require(job, identity.user == job.user, f"its {method} runs as {identity.user}")
+        if method == "submit":
+            self._require(job, ce is job.ce, f"it goes to {ce}, though its GridResource was edited")
         if method in ("submit", "stage_in", "stage_out", "resume"):
             self._require(job, job.id not in self._world.stock.jobs, f"two managers, in {method}")
 
@@ -98,6 +116,8 @@ class Promises:
     def editing(self, job, name, raw):
         ad = self._world.ad(job)
         self._require(job, name == PIN or job.id not in self._world.stock.jobs, f"two managers, at {name}")
+        if raw == '"ScheddDone"':
+            self.leaving(job)
         if name != "JobStatus":
             return
         if int(raw) == COMPLETED:
@@ -109,18 +129,26 @@ class Promises:
             self._holding(job, ad)
 
     def logging(self, job, number, detail):
-        if number in _REPEATS:
+        if number == E.ABORTED:
+            self.leaving(job)
+        if number == E.HELD and self._world.schedd.status(job.id) in (IDLE, RUNNING):
+            job.excuses.add(Excuse.LATE_HOLD_EVENT)
+        if number in _REPEATS and not (number == E.EXECUTE and Excuse.LATE_HOLD_EVENT in job.excuses):
             last = _last(job, *_REPEATS[number])
             self._require(job, last != number, f"event {number:03} is written twice")
             self._require(job, last or number not in _OPENERS, f"event {number:03} has no partner")
         if number == E.GRID_SUBMIT:
             self._require(job, detail.encode() not in job.log, "event 027 is written twice")
-            self._require(job, detail[1:-1] in job.ce.copies, "event 027 names no copy")
+            self._require(job, any(detail == f"<{copy.id}>" for copy in job.copies), "event 027 names no copy")
         elif number == E.EXECUTE:
             starts = sum(copy.starts for copy in job.copies)
             self._require(job, job.releases or job.log.count(number) < starts, "event 001 tells of no start")
         elif number == E.TERMINATED:
             self._require(job, job.output is not None, "event 005 comes before the output")
+
+    def leaving(self, job):
+        if any(copy.phase is not None for copy in job.copies) or self._world.is_submitting():
+            job.excuses.add(Excuse.ORPHAN)
 
     def handed_back(self, job):
         """The job is held, and gridmgr has let go of it."""
@@ -134,7 +162,8 @@ class Promises:
 
     def leftovers(self, job):
         """Its copies at the CE. Without the database, those of a job that left the queue early may stay."""
-        if self.forgotten or Cause.BAD_JOB in job.excuses or Cause.WORKER in job.excuses:
+        forgotten = "break_database" in self.faults and self.disturbed
+        if forgotten and Excuse.ORPHAN in job.excuses:
             return []
         return [copy for copy in job.copies if copy.phase is not None]
 
@@ -142,7 +171,8 @@ class Promises:
         ad = self._world.ad(job)
         if ad.integer("JobStatus") == REMOVED:
             self._require(job, ad.string("RemoveReason"), "its RemoveReason is lost")
-            self._require(job, job.log.count(E.ABORTED) <= 1 or "aborts" in job.excuses, "two events 009")
+            aborts = job.log.count(E.ABORTED)
+            self._require(job, aborts == 1 or Excuse.FORCED in job.excuses, f"it has {aborts} events 009")
             return
         self._require(job, job.log.count(E.TERMINATED) == 1, "it has no event 005")
         self._require(
@@ -152,13 +182,12 @@ class Promises:
         self._require(job, f"<{job.output.id}>".encode() in job.log, "its last copy has no event 027")
         self._require(job, string(ad, "GridJobId") == job.output.id, "its GridJobId is not its copy's")
         if not job.releases:
-            runs = sum(copy.starts if job.ce.counts_starts else bool(copy.starts) for copy in job.copies)
+            runs = sum(copy.starts if copy.ce.counts_starts else bool(copy.starts) for copy in job.copies)
             self._require(job, job.log.count(E.EXECUTE) >= runs, "a start has no event 001")
             completions = 1 + sum(copy.requeued for copy in job.copies)
             self._require(job, ad.integer("NumJobCompletions") == completions, "NumJobCompletions is wrong")
-        if "orphan" not in job.excuses:
-            for opener, closer in _PAIRS:
-                self._require(job, _last(job, opener, closer) != opener, f"event {opener:03} has no partner")
+        for opener, closer in _PAIRS:
+            self._require(job, _last(job, opener, closer) != opener, f"event {opener:03} has no partner")
 
     # 4. A removal always ends
 
@@ -183,5 +212,5 @@ class Promises:
         # After a lost reply, a copy that was cancelled for a hold looks like one that vanished.
         in_doubt = cause == Cause.VANISHED and job.releases and any(copy.cancelled for copy in job.copies)
         held_there = cause == Cause.REMOTE_HOLD and job.releases and job.copies[-1].phase is Phase.HELD
-        excused = cause in job.excuses or in_doubt or held_there
+        excused = cause in job.excuses or (in_doubt and self.disturbed) or held_there
         self._require(job, excused, f"it is held for no fault of its own: {cause}: {ad.raw('HoldReason')}")

@@ -15,6 +15,7 @@ from gridmgr.core.endpoints import breaker, polling
 from gridmgr.core.jobs import claim
 from gridmgr.lifecycle import machine
 from gridmgr.model.ads import quote
+from gridmgr.model.calls import Submit
 from gridmgr.model.settings import Settings
 from gridmgr.workers import queue
 from tests.sim.disk import Disk, MemoryDatabase
@@ -53,6 +54,7 @@ class Job:
     log: bytes = b""  # as in workers.userlog.stories
     output: object = None  # the copy whose output is in place
     releases: int = 0
+    kills: int = 0  # of workers, since its last release
     defect: tuple | None = None  # a method, and how the job spoils it
     excuses: set = field(default_factory=set)  # the causes for which it may be held
     bug: object = None  # makes a step of its lifecycle raise
@@ -74,6 +76,7 @@ class World:
         self.story = []
         self.core = self.host = self.acting = self.faults = None
         self.slow_replies = 0.0
+        self.can_fork = True
         self.on_call = lambda call: None
         self._brisk = brisk
         self._broken = None
@@ -131,7 +134,7 @@ class World:
     def release(self, job):
         if self.schedd.release(job.id):
             job.releases += 1
-            job.defect = None
+            job.defect, job.kills = None, 0
 
     def start(self):
         if self.host is None or self.host.dead:
@@ -164,6 +167,9 @@ class World:
             if (waited := self.loop.now - began) > patience:
                 self.fail(job and job.id, f"it never came to this: {what}")
             await self.loop.sleep(0.5 + waited / 20)
+
+    def is_submitting(self):
+        return any(isinstance(worker.current, Submit) for worker in self.host.lent)
 
     def ad(self, job):
         return self.schedd.jobs.get(job.id) or self.schedd.history[job.id]
