@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from gridmgr.lifecycle import runs, saves
 from gridmgr.lifecycle.choices import go, submit
 from gridmgr.lifecycle.job import Copy, Goal, Hold, Job, State
-from gridmgr.lifecycle.messages import Answer, Remote, Step, Withdraw, Withdrawn
+from gridmgr.lifecycle.messages import Answer, Remote, Save, Step, Withdraw, Withdrawn
+from gridmgr.lifecycle.moves import SAVING
 from gridmgr.model.ads import Ad
 from gridmgr.model.attributes import DISCARD, INTENT_TIME
 from gridmgr.model.calls import Action, Verdict
 from gridmgr.model.failures import Cause, Failure, Severity
+from gridmgr.model.records import LogEvent, Record
 from gridmgr.model.remote import Accepted, Done, Missing, Phase, RemoteStatus, Route
 
 MAX_TRIES = 6  # about a minute of trying, for what may pass
@@ -21,7 +23,13 @@ _UNSETTLING = (State.GM_STAGE_OUT, State.GM_RELEASE_REMOTE_JOB, State.GM_HOLD_RE
 
 
 def answer(job: Job, event: Answer, ad: Ad | None, now: float) -> Step:
+    if job.state is State.GM_INIT:
+        if not job.inspected and job.goal is not Goal.GONE:
+            return _again(job)  # the answer is about an ad or files that have changed since
+        job = replace(job, inspected=False)
     match event:
+        case Done() if job.state is State.GM_HAND_BACK:
+            return _handed_back(job, ad)
         case Done():
             return _done(job, event, now)
         case Route():
@@ -58,7 +66,7 @@ def _done(job: Job, done: Done, now: float) -> Step:
     match job.state:
         case State.GM_UNSUBMITTED:
             return _again(replace(job, admitted=True))
-        case State.GM_SAVE_SANDBOX_ID:
+        case State.GM_SAVE_SANDBOX_ID if job.goal is Goal.RUN and job.inspected:
             return submit(job)
         case State.GM_SUBMIT_SAVE if job.goal is Goal.GONE:
             return _again(job)
@@ -80,13 +88,23 @@ def _done(job: Job, done: Done, now: float) -> Step:
             job = replace(job, copy=Copy.NONE, remote=None, admitted=False)
             return _again(job, "nothing is left at the CE")
         case State.GM_CLEAR_SAVE:
-            return _again(replace(job, remote_id=None, intent_at=0))
+            # The old id chose the route. GridResource may name another CE.
+            inspected = job.inspected and job.goal is not Goal.RUN
+            return _again(replace(job, remote_id=None, intent_at=0, inspected=inspected))
         case State.GM_HOLD:
             return _again(replace(job, hold=None))
-        case State.GM_HAND_BACK:
-            return go(job, State.GM_END, None)
         case _:
             return _again(job)
+
+
+def _handed_back(job: Job, ad: Ad | None) -> Step:
+    """The schedd logs no hold or removal that came while the job was still ours."""
+    if job.goal is Goal.HOLD and not job.goal_logged:
+        save = Save((), (Record(LogEvent.HELD),), recheck=True)
+        return go(replace(job, goal_logged=True), State.GM_HAND_BACK, save)
+    if job.goal is Goal.REMOVE and ad is not None and not ad.has("GridJobId"):
+        return _again(job)  # with a GridJobId it would get a manager
+    return go(job, State.GM_END, None)
 
 
 def _fetched(job: Job, done: Done) -> Job:
@@ -100,6 +118,7 @@ def _routed(job: Job, route: Route, ad: Ad | None, now: float) -> Step:
     if route.problem and job.goal is Goal.RUN and not _is_final(route.problem, job.tries + 1):
         return _failed(job, route.problem, now)
     remote_id = route.target.remote_id
+    cancelled = job.copy is Copy.NONE and remote_id == job.remote_id  # and the ad is yet to be cleared
     intent_at = ad.integer(INTENT_TIME) if ad and remote_id else 0
     job = replace(job, inspected=True, admitted=False, remote=None, remote_id=remote_id, intent_at=intent_at)
     if route.problem and job.goal is Goal.RUN:
@@ -107,7 +126,7 @@ def _routed(job: Job, route: Route, ad: Ad | None, now: float) -> Step:
     if route.problem and remote_id is None:
         # With no credential there is no asking after a stray copy; the orphan list knows of any.
         return _again(replace(job, route=None), route.problem.reason)
-    if remote_id:
+    if remote_id and not cancelled:
         copy = Copy.SPENT if ad is not None and ad.has(DISCARD) else Copy.UNSURE
     else:
         copy = Copy.NONE if job.copy is Copy.NONE else Copy.SPENT
@@ -152,7 +171,11 @@ def _is_final(failure: Failure, tries: int) -> bool:
 
 def _failed(job: Job, failure: Failure, now: float) -> Step:
     state, counts = job.state, failure.severity is not Severity.OUTAGE
-    job = replace(job, failure=failure, tries=job.tries + counts)
+    waited = job.failure is not None and job.failure.severity is Severity.BUSY
+    earlier = 0 if waited and failure.severity is Severity.RETRY else job.tries  # waiting uses up no try
+    job = replace(job, failure=failure, tries=earlier + counts)
+    if state in SAVING:
+        job = replace(job, caught_up=False)  # its events were written first
     if state is State.GM_STATUS_SAVE:
         # A refused statistic must not keep the status itself from being saved.
         if job.remote and job.remote.attrs and job.tries < MAX_TRIES:

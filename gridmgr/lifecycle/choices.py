@@ -27,8 +27,10 @@ def choose(job: Job, ad: Ad | None, now: float) -> Step:
         return _hold(job, ad, job.hold, now)
     if job.goal is Goal.RUN and job.yielding:
         return _hand_back(job, ad, "another manager takes it")
+    if not job.inspected and job.goal is Goal.RUN and job.noticing:
+        return go(job, State.GM_WAIT, None)  # the record of a hold that is over must not overtake its run
     if not job.inspected:
-        return go(job, State.GM_INIT, Inspect(), "picked up")
+        return go(replace(job, inspected=True), State.GM_INIT, Inspect(), "picked up")
     if job.goal is Goal.RUN:
         return _run(job, ad, now)
     if job.goal is Goal.HOLD:

@@ -78,7 +78,7 @@ class Job(Struct, frozen=True, kw_only=True, gc=False):
     goal: Goal = Goal.RUN
     yielding: bool = False  # another manager is to have it
 
-    inspected: bool = False
+    inspected: bool = False  # nothing has changed since its last inspection began
     route: Route | None = None
     admitted: bool = False  # it has one of its endpoint's submit slots
 

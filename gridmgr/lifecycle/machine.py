@@ -5,11 +5,12 @@ from msgspec.structs import replace
 from gridmgr.lifecycle import moves
 from gridmgr.lifecycle.answers import answer, describe, observed
 from gridmgr.lifecycle.choices import choose, go
-from gridmgr.lifecycle.job import Contact, Copy, Goal, Job, State, goal_of
+from gridmgr.lifecycle.job import Contact, Copy, Goal, Hold, Job, State, goal_of
 from gridmgr.lifecycle.messages import Event, News, Noticed, Reroute, Seen, Step, Wake, Withdraw, Yield
 from gridmgr.lifecycle.notices import next_notice
 from gridmgr.model.ads import Ad
 from gridmgr.model.attributes import DISCARD
+from gridmgr.model.failures import Failure
 from gridmgr.model.remote import Missing, Phase, RemoteStatus
 
 # A schedd takes a moment to release a job whose input has arrived.
@@ -94,7 +95,9 @@ def _hear(before: Job, job: Job, news: News, now: float) -> Step:
     return Step(job, (Withdraw(),) if turned or hurry else (), reason)
 
 
-def _seen(job: Job, status: RemoteStatus | Missing, now: float) -> tuple[Job, str]:
+def _seen(job: Job, status: RemoteStatus | Missing | Failure, now: float) -> tuple[Job, str]:
+    if isinstance(status, Failure):
+        return replace(job, copy=Copy.UNSURE, hold=Hold(status.cause, status.reason)), status.reason
     if isinstance(status, Missing):
         return replace(job, copy=Copy.UNSURE), "a poll missed its copy"
     if status.phase is Phase.UNSTAGED:

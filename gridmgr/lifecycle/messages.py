@@ -19,9 +19,9 @@ class Wake(Struct, frozen=True):
 
 
 class Seen(Struct, frozen=True):
-    """A poll has news of the copy."""
+    """A poll has news of the copy, or can never have any."""
 
-    status: RemoteStatus | Missing
+    status: RemoteStatus | Missing | Failure
 
 
 class Reroute(Struct, frozen=True):

@@ -21,7 +21,7 @@ ANSWERS: dict[State, dict[type, tuple[State, ...]]] = {
     S.GM_START: {},
     S.GM_INIT: {**_ASKING, Route: _BACK},
     S.GM_UNSUBMITTED: {Withdrawn: _BACK, Done: _BACK},
-    S.GM_SAVE_SANDBOX_ID: {**_SAVING, Done: (S.GM_SUBMIT,)},
+    S.GM_SAVE_SANDBOX_ID: {**_SAVING, Done: (S.GM_SUBMIT, S.GM_START)},
     S.GM_SUBMIT: {**_ASKING, Accepted: (S.GM_SUBMIT_SAVE,)},
     S.GM_SUBMIT_SAVE: {**_SAVING, Done: (S.GM_STAGE_IN, S.GM_START)},
     S.GM_STAGE_IN: {**_ASKING, Done: _BACK},
@@ -39,7 +39,7 @@ ANSWERS: dict[State, dict[type, tuple[State, ...]]] = {
     S.GM_CLEAR_SAVE: _SAVING,
     S.GM_HOLD: _SAVING,
     S.GM_WAIT: {},
-    S.GM_HAND_BACK: {**_SAVING, Done: (S.GM_END,)},
+    S.GM_HAND_BACK: {**_SAVING, Done: (S.GM_END, S.GM_HAND_BACK, S.GM_START)},
     S.GM_DELETE: {},
     S.GM_END: {},
 }

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from gridmgr.lifecycle import saves
-from gridmgr.lifecycle.job import Contact, Goal, Job, State
+from gridmgr.lifecycle.job import Contact, Copy, Goal, Job, State
 from gridmgr.lifecycle.messages import Leave, Notice, Save, Step
 from gridmgr.lifecycle.runs import end_of_run
 from gridmgr.model.ads import UNDEFINED, Ad
@@ -13,6 +13,7 @@ from gridmgr.model.records import LogEvent, Record
 
 # A schedd that is killed just after it was told to drop a job forgets it, and must be told again.
 LEAVE_AGAIN = 120
+_UP = Contact()
 
 
 def stops_copy(ad: Ad) -> bool:
@@ -21,13 +22,15 @@ def stops_copy(ad: Ad) -> bool:
 
 
 def next_notice(job: Job, ad: Ad, now: float) -> Step | None:
-    if job.contact is not None and job.contact != job.contact_logged and not job.leaving:
-        changes = _contact_changes(job, job.contact, ad, now)
+    # An outage is no news for a job that has its output, and its 026 might never get a 025.
+    contact = job.contact and (_UP if job.copy is Copy.FETCHED or job.goal is Goal.FINISH else job.contact)
+    if contact is not None and contact != job.contact_logged and not job.leaving:
+        changes = _contact_changes(job, contact, ad, now)
         if changes:
-            word = "is down" if job.contact.down else "answers"
-            return _notice(replace(job, contact_logged=job.contact), f"the CE {word}", *changes)
+            word = "is down" if contact.down else "answers"
+            return _notice(replace(job, contact_logged=contact), f"the CE {word}", *changes)
     if job.goal is Goal.RUN:
-        if not job.goal_logged and not job.inspected and ad.has(HOLD_CAUSE):
+        if not job.goal_logged and job.state is State.GM_INIT and ad.has(HOLD_CAUSE):
             return _notice(replace(job, goal_logged=True), "", saves.stale_hold(ad))
         return None
     if not job.goal_logged and job.goal is not Goal.REMOVE:
@@ -72,7 +75,7 @@ def _notice(job: Job, reason: str, *changes: Save) -> Step:
 
 def _contact_changes(job: Job, contact: Contact, ad: Ad, now: float) -> list[Save]:
     """Each pair's attribute is set before its first event and cleared after its second."""
-    logged = job.contact_logged or Contact()
+    logged = job.contact_logged or _UP
     recheck = job.contact_logged is None
     changes = []
     if contact.down and not logged.down:

@@ -63,9 +63,16 @@ def end_of_run(ad: Ad, now: float) -> tuple[dict[str, str], tuple[Record, ...]]:
     return {LOGGED: str(logged + 1)} | _own_statistics(ad, logged + 1, now), (_record(logged + 1),)
 
 
+def is_evident(ad: Ad) -> bool:
+    """Whether the attributes that stock keeps too say how far the logs have got."""
+    return _logged(ad) == _evident(ad)
+
+
 def _logged(ad: Ad) -> int:
-    if ad.has(LOGGED):
-        return max(ad.integer(LOGGED), 0)
+    return max(ad.integer(LOGGED), 0) if ad.has(LOGGED) else _evident(ad)
+
+
+def _evident(ad: Ad) -> int:
     starts = max(ad.integer("NumJobStarts"), 0)
     return 2 * max(starts, 1) - 1 if ad.integer("JobStatus") == JobStatus.RUNNING else 2 * starts
 

@@ -2,7 +2,7 @@
 
 from gridmgr.lifecycle.job import Hold
 from gridmgr.lifecycle.messages import Save
-from gridmgr.lifecycle.runs import end_of_run
+from gridmgr.lifecycle.runs import end_of_run, is_evident
 from gridmgr.model.ads import UNDEFINED, Ad, JobStatus, quote
 from gridmgr.model.attributes import COMPLETIONS, CREDENTIAL, DISCARD, HOLD_CAUSE, INTENT_TIME, LOGGED, PIN
 from gridmgr.model.records import LogEvent, Record
@@ -88,7 +88,7 @@ def forget_copy(ad: Ad, now: float, *, recheck: bool) -> Save:
 
 
 def hand_back(ad: Ad) -> Save:
-    return Save(({"Managed": '"Schedd"'}, cleared(ad, PIN, LOGGED)))
+    return Save(({"Managed": '"Schedd"'}, cleared(ad, PIN, LOGGED) if is_evident(ad) else cleared(ad, PIN)))
 
 
 def finish(ad: Ad, now: float) -> Save:

@@ -203,6 +203,8 @@ class Faults:
 
         def edit():
             if self._schedd.up and self._schedd.status(job.id) == HELD and job.id not in world.stock.jobs:
+                if world.is_submitting():
+                    job.excuses.add(Excuse.EDITED_IN_FLIGHT)
                 job.ce = world.add_ce(self._random.choice((StagingCE, BatchCE)))
                 self._schedd.write([job.id], {"GridResource": quote(job.ce.resource.name)})
                 world.release(job)

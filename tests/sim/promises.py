@@ -34,8 +34,9 @@ class Excuse(Enum):
     """The limits of the promises, as docs/promises.md lists them. A Cause excuses a hold."""
 
     ORPHAN = auto()  # it ended while it had a copy
-    LATE_HOLD_EVENT = auto()  # it was released while its 012 was being written
+    BRIEF_HOLD = auto()  # it was released before the running daemon had written its 012
     HELD_BETWEEN_MANAGERS = auto()
+    EDITED_IN_FLIGHT = auto()
     FORCED = auto()
 
 
@@ -80,7 +81,7 @@ class Promises:
 
     def asking(self, job, ce, method, identity):
         self._require(job, identity.user == job.user, f"its {method} runs as {identity.user}")
-        if method == "submit":
+        if method == "submit" and Excuse.EDITED_IN_FLIGHT not in job.excuses:
             self._require(job, ce is job.ce, f"it goes to {ce}, though its GridResource was edited")
         if method in ("submit", "stage_in", "stage_out", "resume"):
             self._require(job, job.id not in self._world.stock.jobs, f"two managers, in {method}")
@@ -131,9 +132,11 @@ class Promises:
     def logging(self, job, number, detail):
         if number == E.ABORTED:
             self.leaving(job)
-        if number == E.HELD and self._world.schedd.status(job.id) in (IDLE, RUNNING):
-            job.excuses.add(Excuse.LATE_HOLD_EVENT)
-        if number in _REPEATS and not (number == E.EXECUTE and Excuse.LATE_HOLD_EVENT in job.excuses):
+        if number == RELEASED_EVENT and _last(job, E.HELD, number) != E.HELD and self._world.core:
+            job.excuses.add(Excuse.BRIEF_HOLD)
+        if number == E.HELD and job.id in self._world.schedd.jobs and job.copies and not self._world.schedd.is_managed(job.id):
+            job.excuses.add(Excuse.HELD_BETWEEN_MANAGERS)
+        if number in _REPEATS and not (number == E.EXECUTE and Excuse.BRIEF_HOLD in job.excuses):
             last = _last(job, *_REPEATS[number])
             self._require(job, last != number, f"event {number:03} is written twice")
             self._require(job, last or number not in _OPENERS, f"event {number:03} has no partner")

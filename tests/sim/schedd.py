@@ -70,7 +70,7 @@ class Schedd:
         if self.status(job) in (None, REMOVED):
             return False
         self._move(job, REMOVED, {"RemoveReason": quote("via condor_rm")})
-        if self._is_free(job) and not self.jobs[job].is_true("LeaveJobInQueue"):
+        if self._is_free(job):
             self._abort(job)
         return True
 
@@ -198,14 +198,14 @@ class Schedd:
         ad = self.jobs[job]
         return ad.raw("Managed") == '"ScheddDone"' or not (self.is_managed(job) or ad.has("GridJobId"))
 
-    def _sweep(self, job):
+    def _sweep(self, job, forced=False):
         ended = self.status(job) in (REMOVED, COMPLETED)
-        if ended and self._is_free(job) and not self.jobs[job].is_true("LeaveJobInQueue"):
+        if ended and (forced or self._is_free(job)) and not self.jobs[job].is_true("LeaveJobInQueue"):
             self._destroy(job)
 
     def _abort(self, job):
         self._world.event(job, ABORTED_EVENT)
-        self._destroy(job)
+        self._sweep(job, forced=True)
 
     def _destroy(self, job):
         self.history[job] = self.jobs.pop(job)

@@ -10,7 +10,7 @@ import anyio
 import htcondor2
 import pytest
 
-from gridmgr.core import daemon, grid_ads
+from gridmgr.core import daemon, grid_ads, keepers, renewal
 from gridmgr.core.endpoints import breaker, polling
 from gridmgr.core.jobs import claim
 from gridmgr.lifecycle import machine
@@ -34,6 +34,8 @@ BRISK = (
     (polling, "SOONEST", 1.5),
     (polling, "SOONEST_SWEEP", 1.5),
     (polling, "QUIET_SHARE", 1),
+    (renewal, "TICK", 8),
+    (keepers, "PAUSE", 12),
     (breaker, "SILENT_AFTER", 20),
 )
 

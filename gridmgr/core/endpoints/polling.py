@@ -16,7 +16,7 @@ from gridmgr.lifecycle.job import Job, State
 from gridmgr.lifecycle.machine import watches
 from gridmgr.lifecycle.messages import Save, Seen
 from gridmgr.model.calls import Poll, PollChanges
-from gridmgr.model.failures import FailedError, Failure, Severity, WorkerLostError
+from gridmgr.model.failures import Cause, FailedError, Failure, Severity, WorkerLostError
 from gridmgr.model.remote import Missing, RemoteStatus
 
 log = structlog.get_logger()
@@ -172,6 +172,11 @@ class Poller:
             self._report(task, answer)
         elif answer is None:
             self._keep_fresh(task)
+        elif isinstance(answer, Failure) and (answer.severity, answer.cause) == (
+            Severity.FINAL,
+            Cause.WORKER,
+        ):
+            task.post(Seen(answer))  # each poll would cost more workers
         elif isinstance(answer, Failure) and answer.severity in (Severity.RETRY, Severity.FINAL):
             task.post(Seen(Missing(job.remote_id or "", detail=answer.reason)))  # it will ask for itself
         elif isinstance(answer, Failure):

@@ -10,6 +10,7 @@ from gridmgr.core.queue.schedd import DEADLINE, Schedd
 from gridmgr.core.runtime import Bell, CannotStartError, Runtime
 from gridmgr.model.ads import UNDEFINED, Ad, pack_all
 from gridmgr.model.calls import ReadSelection, Select, Selection
+from gridmgr.model.failures import FailedError, WorkerLostError
 from gridmgr.model.host import DAEMON, PIN
 
 log = structlog.get_logger()
@@ -42,9 +43,14 @@ class Claim:
     async def watch(self) -> None:
         asked = False
         while True:
-            selection = await self._schedd.call(ReadSelection)
-            if selection != self._selection:
-                await self._follow(selection)
+            try:
+                selection = await self._schedd.call(ReadSelection)
+                if selection != self._selection:
+                    await self._follow(selection)
+            except (FailedError, WorkerLostError) as error:
+                log.warning("cannot follow the schedd's selection; will try again", reason=str(error))
+                await anyio.sleep(SECOND_LOOK)
+                continue
             # At a reload the schedd may still be reading its own configuration, so look twice.
             asked = await self.recheck.wait(SECOND_LOOK if asked else CHECK_INTERVAL)
 

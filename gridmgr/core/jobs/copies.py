@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.store.database import Database
@@ -17,11 +18,13 @@ class CopyRecord(Struct, frozen=True, gc=False):
     route: Route
     remote_id: str | None
     intent_at: int
+    stray: bool = False  # no later copy of the job stands for it
 
     @property
     def key(self) -> str:
         route = self.route
-        return f"{self.user} {route.tag} {route.target.resource.name} {route.credential.identity}"
+        key = f"{self.user} {route.tag} {route.target.resource.name} {route.credential.identity}"
+        return f"{key} stray" if self.stray else key
 
 
 def record_of(task: JobTask, job: Job) -> CopyRecord | None:
@@ -50,6 +53,24 @@ class Copies:
 
     def park(self, record: CopyRecord) -> None:
         self.parked.setdefault(record.job, {})[record.key] = record
+
+    def set_apart(self, job: str) -> None:
+        """Another manager takes the job, and will know nothing of a copy whose id was never saved."""
+        parked = self.parked.get(job, {})
+        for record in [each for each in parked.values() if each.remote_id is None]:
+            self.forget(parked.pop(record.key))
+            self.park(stray := replace(record, stray=True))
+            self._table.put(stray.key, stray)
+
+    def unpark(self, job: str) -> list[CopyRecord]:
+        """The copies of a job that has ended. A stray is cancelled by its tag, which covers its siblings."""
+        records = self.parked.pop(job, {})
+        for stray in [each for each in records.values() if each.stray]:
+            self.forget(records.pop(stray.key))
+            record = replace(stray, stray=False)
+            records[record.key] = record
+            self._table.put(record.key, record)
+        return list(records.values())
 
     def moved(self, task: JobTask, before: Job) -> None:
         old, new = record_of(task, before), record_of(task, task.job)

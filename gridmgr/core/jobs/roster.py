@@ -61,7 +61,7 @@ class Roster:
         self.runtime.group.start_soon(self._run, task, name="job")
 
     def start_orphans(self, job: str) -> None:
-        for record in self.copies.parked.pop(job, {}).values():
+        for record in self.copies.unpark(job):
             state = orphan(record.route, record.remote_id, record.intent_at)
             task = JobTask(self, QueuedAd(job, {}), record.user, state, queued=False)
             self.departed[task] = None
@@ -82,6 +82,8 @@ class Roster:
             await anyio.sleep(GIVE_UP_PAUSE)
         if record := record_of(task, task.job):
             self.copies.park(record)
+        if task.job.yielding:
+            self.copies.set_apart(task.id)
         if task.queued:
             del self.tasks[task.id]
         else:
