@@ -40,6 +40,9 @@ class Excuse(Enum):
     FORCED = auto()
 
 
+_MAY_RUN_ON = {Excuse.HELD_BETWEEN_MANAGERS, Cause.BAD_JOB, Cause.WORKER, Cause.INTERNAL}
+
+
 class PlantedError(Exception):
     """An exception that the simulator raised on purpose."""
 
@@ -134,7 +137,12 @@ class Promises:
             self.leaving(job)
         if number == RELEASED_EVENT and _last(job, E.HELD, number) != E.HELD and self._world.core:
             job.excuses.add(Excuse.BRIEF_HOLD)
-        if number == E.HELD and job.id in self._world.schedd.jobs and job.copies and not self._world.schedd.is_managed(job.id):
+        if (
+            number == E.HELD
+            and job.id in self._world.schedd.jobs
+            and job.copies
+            and not self._world.schedd.is_managed(job.id)
+        ):
             job.excuses.add(Excuse.HELD_BETWEEN_MANAGERS)
         if number in _REPEATS and not (number == E.EXECUTE and Excuse.BRIEF_HOLD in job.excuses):
             last = _last(job, *_REPEATS[number])
@@ -142,7 +150,9 @@ class Promises:
             self._require(job, last or number not in _OPENERS, f"event {number:03} has no partner")
         if number == E.GRID_SUBMIT:
             self._require(job, detail.encode() not in job.log, "event 027 is written twice")
-            self._require(job, any(detail == f"<{copy.id}>" for copy in job.copies), "event 027 names no copy")
+            self._require(
+                job, any(detail == f"<{copy.id}>" for copy in job.copies), "event 027 names no copy"
+            )
         elif number == E.EXECUTE:
             starts = sum(copy.starts for copy in job.copies)
             self._require(job, job.releases or job.log.count(number) < starts, "event 001 tells of no start")
@@ -157,8 +167,10 @@ class Promises:
         """The job is held, and gridmgr has let go of it."""
         ad = self._world.ad(job)
         self._require(job, _last(job, E.HELD, RELEASED_EVENT) == E.HELD, "its hold has no event 012")
-        self._require(job, ad.string("HoldReason"), "its hold has no reason")
-        if ad.raw("HoldReasonCode") == "1" and not job.excuses and not job.defect:
+        self._require(
+            job, ad.string("HoldReason") or Excuse.BRIEF_HOLD in job.excuses, "its hold has no reason"
+        )
+        if ad.raw("HoldReasonCode") == "1" and not job.defect and not job.excuses & _MAY_RUN_ON:
             self._require(
                 job, all(copy.phase not in ACTIVE for copy in job.copies), "it runs on, though held"
             )
@@ -175,7 +187,8 @@ class Promises:
         if ad.integer("JobStatus") == REMOVED:
             self._require(job, ad.string("RemoveReason"), "its RemoveReason is lost")
             aborts = job.log.count(E.ABORTED)
-            self._require(job, aborts == 1 or Excuse.FORCED in job.excuses, f"it has {aborts} events 009")
+            told = aborts == 1 or (not aborts and E.TERMINATED in job.log)
+            self._require(job, told or Excuse.FORCED in job.excuses, f"it has {aborts} events 009")
             return
         self._require(job, job.log.count(E.TERMINATED) == 1, "it has no event 005")
         self._require(

@@ -64,6 +64,9 @@ async def finish(world):
         await world.until(lambda job=job: not promises.leftovers(job), "nothing is left at the CE", job)
         promises.ended(job)
     await world.until(lambda: _is_idle(world.core), "the daemon has nothing left to do")
+    world.crash(gracefully=True)
+    if world.disk.open().execute("SELECT key FROM copies").fetchall():
+        world.fail(None, "the database still lists a copy")
 
 
 def _tend(world, chance):
