@@ -2,9 +2,11 @@
 
 import os
 import socket
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import classad2
 import htcondor2
@@ -17,6 +19,8 @@ R = TypeVar("R")
 _GRID_CERTIFICATES = "/etc/grid-security/certificates"
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _LONGEST_ERROR = 600
+_COLLECTOR_PORT = 9618
+_PROMPT = 5  # seconds; a slower failure is a time-out
 _AUTHENTICATION = "SEC_CLIENT_AUTHENTICATION"
 
 
@@ -107,14 +111,27 @@ class Connection:
     def _locate(self) -> Any:
         if self.name.startswith("<"):
             return classad2.ClassAd({"MyAddress": self.name, "CondorVersion": htcondor2.version()})
+        asked_at = time.monotonic()
         try:
             found = self._look_up(self.name) or self._look_up(self._full_name())
             if found and "MyAddress" in found and "CondorVersion" in found:
                 return found
             detail = f"the collector {self._pool} has no schedd of that name"
         except htcondor2.HTCondorException as error:
+            if time.monotonic() - asked_at < _PROMPT and self._collector_listens():
+                hint = f"or so it seems: the port of its collector {self._pool} is open, but a query fails"
+                raise self._refusal(hint) from None
             detail = f"the collector {self._pool} does not answer: {words(error)}"
         raise FailedError(Severity.OUTAGE, Cause.UNREACHABLE, f"Error locating schedd {self.name}: {detail}")
+
+    def _collector_listens(self) -> bool:
+        """A query does not say whether it was turned down or never arrived."""
+        try:
+            pool = urlsplit("//" + self._pool.strip("<>"))
+            socket.create_connection((pool.hostname or "", pool.port or _COLLECTOR_PORT), _PROMPT).close()
+        except (OSError, ValueError):
+            return False
+        return True
 
     def _look_up(self, name: str) -> Any:
         # Many collectors answer anyone, and know nobody.

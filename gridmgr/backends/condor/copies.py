@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import classad2
+import htcondor2
 
 from gridmgr.backends.condor import address
 from gridmgr.backends.condor.address import JobId
@@ -117,7 +118,8 @@ class Copies:
     def edit(self, jobs: Sequence[JobId], name: str, raw: str) -> None:
         if jobs:
             ids = list(map(address.dotted, jobs))
-            self._connection.ask(f"setting {name} at", lambda schedd: schedd.edit(ids, name, raw))
+            dirty = htcondor2.TransactionFlag.SetDirty  # or a running job's shadow keeps the old value
+            self._connection.ask(f"setting {name} at", lambda schedd: schedd.edit(ids, name, raw, dirty))
 
     def _ours(self, constraint: str) -> str:
         return f"Owner =?= {string(self._connection.owner)} && ({constraint})"

@@ -46,7 +46,7 @@ class Inputs:
             return 0
         path = os.path.join(evaluate.text(copy, "Iwd"), name)
         if path not in self._expiries:
-            self._expiries[path] = _expiry(path)
+            self._expiries[path] = expiry_of(path)
         return self._expiries[path]
 
 
@@ -93,7 +93,7 @@ def _check(path: str, depth: int = 0) -> None:
         raise _unsendable(path, error.strerror) from None
 
 
-def _expiry(path: str) -> int:
+def expiry_of(path: str) -> int:
     from cryptography import x509  # several megabytes, which a worker for tokens can do without
 
     try:
