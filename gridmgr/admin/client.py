@@ -4,16 +4,24 @@ import json
 import socket
 from typing import Any
 
-VERSION = 1
+from gridmgr.admin.terms import VERSION, RefusedError
 
 
 def ask(socket_path: str, request: dict[str, Any], timeout: float = 10) -> Any:
+    """Raises OSError if the daemon does not answer, and RefusedError if it says no."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         connection.connect(socket_path)
-        connection.sendall(json.dumps({"version": VERSION, **request}).encode() + b"\n")
         with connection.makefile("rb") as replies:
+            try:
+                connection.sendall(json.dumps({"version": VERSION, **request}).encode() + b"\n")
+            except (BrokenPipeError, ConnectionResetError):
+                pass  # a refusal can come before the request is read
             line = replies.readline()
-    if not line:
-        raise ConnectionResetError("the daemon closed the connection")
-    return json.loads(line)["result"]
+    try:
+        reply = json.loads(line)
+    except ValueError:
+        raise ConnectionError("the connection ended without an answer") from None
+    if "error" in reply:
+        raise RefusedError(reply["error"]["code"], reply["error"]["message"])
+    return reply["result"]

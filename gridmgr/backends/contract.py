@@ -6,12 +6,13 @@ the credential, is an OUTAGE. The worker may be killed at any instant, and all b
 themselves in a fresh process.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Failure
+from gridmgr.model.inquiry import Check, Testimony
 from gridmgr.model.remote import Accepted, Changes, Done, Handle, Missing, RemoteStatus, Resource, Target
 
 
@@ -95,6 +96,12 @@ class Backend(Protocol):
 
     def renew_lease(self, handles: Sequence[Handle], expires: int) -> list[Done | Failure]:
         """Extend leases. Asked only for jobs whose `stage_in` reported JobLeaseExpiration."""
+
+    def testify(self, handle: Handle) -> Testimony:
+        """All that the CE will say about one copy, for `gridmgr why`. It changes nothing there."""
+
+    def examine(self) -> Iterator[Check]:
+        """The way to the CE step by step, up to the first that fails, for `gridmgr doctor`."""
 
     def close(self) -> None:
         """End connections and helper processes."""

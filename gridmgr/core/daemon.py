@@ -16,7 +16,7 @@ from gridmgr.core.queue.mirror import Mirror
 from gridmgr.core.queue.schedd import Schedd
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.renewal import Renewal
-from gridmgr.core.runtime import CannotStartError, Runtime
+from gridmgr.core.runtime import Bell, CannotStartError, Runtime
 from gridmgr.core.store.database import Database
 from gridmgr.model.host import Host
 from gridmgr.model.settings import Settings
@@ -32,6 +32,7 @@ class Core:
     def __init__(self, settings: Settings, host: Host, queue_log: QueueLog | None = None) -> None:
         self.last_progress = time.monotonic()
         self.runtime = runtime = Runtime(settings, host)
+        self.reloaded = Bell()
         self.started_at = runtime.now()
         self._queue_log = queue_log or QueueLogFile(settings.queue_log)
         self.database = Database(Path(settings.state_dir, "state.db"), runtime.now)
@@ -57,6 +58,7 @@ class Core:
 
     def reload(self, settings: Settings) -> None:
         self.runtime.settings = settings
+        self.reloaded.ring()
         self.intake.claim.recheck.ring()
         self.roster.endpoints.admit()
 

@@ -7,6 +7,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from gridmgr.core.tally import Tally
 from gridmgr.model.calls import Call, Reply
 from gridmgr.model.host import Host, Identity
 from gridmgr.model.settings import Settings
@@ -28,6 +29,7 @@ class Runtime:
         self.settings = settings
         self.host = host
         self.now = host.clock
+        self.tally = Tally()
 
     async def call(self, identity: Identity, call: Call[Reply], deadline: float) -> Reply:
         async with self.host.worker(identity) as worker:

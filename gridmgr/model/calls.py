@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from gridmgr.model.ads import PackedAd
 from gridmgr.model.failures import Failure
+from gridmgr.model.inquiry import Testimony
 from gridmgr.model.records import Record
 from gridmgr.model.remote import (
     Accepted,
@@ -54,6 +55,19 @@ class DropRemoved(Call[None]):
     """Make removed jobs leave the queue now, with their RemoveReason. The schedd logs event 009."""
 
     jobs: list[str]
+
+
+class ReleaseHeld(Call[int]):
+    """Release jobs, and say how many were held."""
+
+    jobs: list[str]
+    reason: str
+
+
+class ReadHistory(Call[PackedAd | None]):
+    """The last ad of a job that has left the queue."""
+
+    job: str
 
 
 class Reschedule(Call[None]):
@@ -200,3 +214,11 @@ class RefreshProxy(RemoteCall[list[Done | Failure]]):
 class RenewLease(RemoteCall[list[Done | Failure]]):
     handles: list[Handle]
     expires: int
+
+
+class Preview(RemoteCall[str]):
+    parcel: Parcel
+
+
+class Testify(RemoteCall[Testimony]):
+    handle: Handle

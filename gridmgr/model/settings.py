@@ -47,6 +47,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     log_file: str = ""
     max_log_bytes: int = 10 << 20
     debug: bool = False
+    metrics_address: tuple[str, int] | None = None
 
     def job_probe_interval(self, kind: str) -> float:
         return self.job_probe_intervals.get(kind, self.job_probe_intervals.get("", 60))

@@ -49,6 +49,13 @@ OWN = (
         "log_file",
     ),
     Knob(
+        "GRIDMGR_METRICS",
+        "",
+        "Where to serve Prometheus metrics: `PORT`, on the loopback, or `ADDRESS:PORT`.",
+        values.listening_address,
+        "metrics_address",
+    ),
+    Knob(
         "GRIDMGR_EXTRA_SCHEDDS",
         "",
         "More schedds to serve: local names, and paths of other `condor_config` files. Needs a restart.",

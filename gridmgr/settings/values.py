@@ -69,6 +69,13 @@ def absolute_path(text: str) -> str:
     return text
 
 
+def listening_address(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))\s*:\s*)?([0-9]{1,5})", text)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise ValueError("PORT or ADDRESS:PORT")
+    return match[1] or match[2] or "127.0.0.1", int(match[3])
+
+
 def words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\s,]+", text))
 

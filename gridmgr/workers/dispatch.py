@@ -10,6 +10,8 @@ from gridmgr.workers.context import Context
 HANDLERS: dict[type[calls.Call[Any]], Callable[[Any, Context], Any]] = {
     calls.EditQueue: queue.edit_queue,
     calls.DropRemoved: queue.drop_removed,
+    calls.ReleaseHeld: queue.release_held,
+    calls.ReadHistory: queue.read_history,
     calls.Reschedule: queue.reschedule,
     calls.ReadSelection: queue.read_selection,
     calls.Advertise: queue.advertise,

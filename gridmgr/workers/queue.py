@@ -8,8 +8,8 @@ from typing import Any
 import classad2
 import htcondor2
 
-from gridmgr.model.ads import JobStatus, unquote
-from gridmgr.model.calls import Advertise, DropRemoved, Edit, EditQueue, ReadSelection, Reschedule, Selection
+from gridmgr.model.ads import JobStatus, PackedAd, unquote
+from gridmgr.model.calls import Advertise, DropRemoved, Edit, EditQueue, ReadHistory, ReadSelection, ReleaseHeld, Reschedule, Selection
 from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.workers.context import Context
 
@@ -156,6 +156,18 @@ def drop_removed(call: DropRemoved, context: Context) -> None:
         if call.jobs:
             # An empty reason leaves RemoveReason as it is.
             schedd.act(htcondor2.JobAction.RemoveX, call.jobs, ("", 0))
+
+
+def release_held(call: ReleaseHeld, context: Context) -> int:
+    with _schedd() as schedd:
+        return int(schedd.act(htcondor2.JobAction.Release, call.jobs, call.reason)["TotalSuccess"])
+
+
+def read_history(call: ReadHistory, context: Context) -> PackedAd | None:
+    cluster, proc = map(int, call.job.split("."))
+    with _schedd() as schedd:
+        ads = schedd.history(f"ClusterId == {cluster} && ProcId == {proc}", [], match=1)
+    return PackedAd("", ads[0].printOld().strip("\n") + "\n") if ads else None
 
 
 def reschedule(call: Reschedule, context: Context) -> None:

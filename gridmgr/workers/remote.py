@@ -109,6 +109,10 @@ def _perform(call: calls.RemoteCall[Any], backend: Backend) -> Any:
             return backend.refresh_proxy(_jobs(call.parcels))
         case calls.RenewLease():
             return backend.renew_lease(call.handles, call.expires)
+        case calls.Preview():
+            return backend.preview(_jobs([call.parcel])[0])
+        case calls.Testify():
+            return backend.testify(call.handle)
     raise TypeError(f"no back end serves {type(call).__name__}")
 
 

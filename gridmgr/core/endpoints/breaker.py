@@ -106,6 +106,7 @@ class Breaker:
 
     def _down(self, failure: Failure) -> None:
         now = self._runtime.now()
+        self._runtime.tally.errors[failure.cause] += 1
         if self.failure is None:
             self._trouble_since = now
         self.failure, self.down_since = failure, self.down_since or now

@@ -12,6 +12,8 @@ from gridmgr.lifecycle.job import Job, State
 from gridmgr.model.host import Identity
 from gridmgr.model.remote import Resource, Route
 
+MAX_SPELLINGS = 10_000
+
 _Key = tuple[str, str, Resource]
 
 
@@ -20,6 +22,7 @@ class Endpoints:
         self, runtime: Runtime, scribe: Scribe, database: Database, record_copies: Callable[[], None]
     ) -> None:
         self.pauses = Pauses(database)
+        self.spellings: dict[str, str] = {}  # Resource.name by GridResource, for jobs with no task
         self._runtime = runtime
         self._scribe = scribe
         self._record_copies = record_copies
@@ -44,6 +47,8 @@ class Endpoints:
                 endpoint.remove(task, before)
             if (endpoint := wanted) is not None:
                 self._of[task] = endpoint
+                if not job.remote_id and len(self.spellings) < MAX_SPELLINGS:
+                    self.spellings[task.ad.string("GridResource") or ""] = endpoint.link.resource.name
         if endpoint is not None:
             endpoint.moved(task, before)
 

@@ -44,7 +44,7 @@ class Endpoint:
         record_copies: Callable[[], None],
     ) -> None:
         self.tasks: dict[JobTask, None] = {}
-        self.empty_since = runtime.now()
+        self.empty_since = self.busy_since = runtime.now()
         self.link = Link(runtime, identity, resource, lambda: bool(self.tasks), self._contact_changed)
         size = max(1, min(resource.batch_size, MAX_BATCH))
         status = anyio.Lock(fast_acquire=True)
@@ -83,6 +83,8 @@ class Endpoint:
 
     def moved(self, task: JobTask, before: Job) -> None:
         if task not in self.tasks:
+            if not self.tasks:
+                self.busy_since = self.link.runtime.now()
             self.tasks[task] = None
             self._tell_contact(task)
         self._forwarder.moved(task)

@@ -16,7 +16,7 @@ from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.queue.table import QueuedAd
 from gridmgr.core.runtime import Runtime
 from gridmgr.core.store.database import Database
-from gridmgr.core.store.stories import Stories
+from gridmgr.core.store.stories import Stories, notes_on, source_key
 from gridmgr.lifecycle.job import Copy, Goal, Job, State, orphan
 from gridmgr.lifecycle.messages import (
     Admit,
@@ -58,6 +58,8 @@ class Roster:
 
     def start(self, ad: QueuedAd, user: str, job: Job) -> None:
         self.tasks[ad.id] = task = JobTask(self, ad, user, job)
+        if source := ad.string("RoutedFromJobId"):
+            self.stories.add(source_key(source), user, task.since, job.state.name, ad.id, None)
         self.runtime.group.start_soon(self._run, task, name="job")
 
     def start_orphans(self, job: str) -> None:
@@ -108,8 +110,9 @@ class Roster:
             log.debug("job", job=task.id, state=state.name, reason=state.value)
             return
         log.info("job", job=task.id, state=state.name, reason=reason)
-        notes = getattr(event.status if isinstance(event, Seen) else event, "notes", None)
-        self.stories.add(task.id, task.user, self.runtime.now(), state.name, reason, notes)
+        self.stories.add(task.id, task.user, self.runtime.now(), state.name, reason, notes_on(event))
+        if isinstance(event, Failure):
+            self.runtime.tally.errors[event.cause] += 1
 
     def ask(self, task: JobTask, effect: Effect) -> Request[Any] | None:
         match effect:

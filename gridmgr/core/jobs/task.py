@@ -77,6 +77,13 @@ class JobTask:
         self._noticing = False
         self.post(Noticed())
 
+    def overrule(self, job: Job) -> None:
+        """An operator's decision in place of the lifecycle's."""
+        before, self.job = self.job, job
+        self._world.moved(self, before)
+        self._withdraw()
+        self.wake()
+
     def handle(self) -> Handle:
         job = self.job
         assert job.route is not None
@@ -113,6 +120,7 @@ class JobTask:
         )
         self.job = job = step.job
         if job.state is not before.state:
+            world.runtime.tally.moved(before, job, self.ad, now - self.since)
             self.since = now
         world.moved(self, before)
         if step.reason or job.state is not before.state:

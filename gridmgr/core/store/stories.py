@@ -6,11 +6,15 @@ from collections import deque
 import msgspec
 
 from gridmgr.core.store.database import Database
+from gridmgr.lifecycle.messages import Event, Seen
+from gridmgr.model.remote import Accepted, Missing, RemoteStatus
 
 KEPT_DAYS = 14
 MAX_LINES = 500_000
 MAX_UNWRITTEN = 100_000
 MAX_REASON = 1000
+MAX_TOLD = 1000  # lines of one job
+GONE = "gone"
 
 _Row = tuple[str, str, float, str, str, str | None]
 
@@ -21,6 +25,22 @@ class Line(msgspec.Struct, frozen=True):
     state: str
     reason: str
     notes: dict[str, str]
+
+
+def source_key(source: str) -> str:
+    """The story under this name lists the jobs that say they were routed from `source`."""
+    return f"from {source[:30]}"
+
+
+def notes_on(event: Event) -> dict[str, str] | None:
+    match event:
+        case Seen(RemoteStatus() as status) | (RemoteStatus() as status):
+            return status.notes | {"phase": status.phase, "starts": str(status.starts or 0)}
+        case Missing():
+            return event.notes | {"phase": GONE, "detail": event.detail}
+        case Accepted():
+            return {"copy": event.remote_id}
+    return None
 
 
 class Stories:
@@ -35,9 +55,9 @@ class Stories:
         self._unwritten.append((job, user, at, state, reason[:MAX_REASON], encoded))
 
     def of(self, job: str) -> list[Line]:
-        query = "SELECT * FROM stories WHERE job = ? ORDER BY rowid"
+        query = f"SELECT * FROM stories WHERE job = ? ORDER BY rowid DESC LIMIT {MAX_TOLD}"
         stored = self._database.run(lambda connection: connection.execute(query, (job,)).fetchall()) or []
-        rows = [*stored, *(row for row in self._unwritten if row[0] == job)]
+        rows = [*reversed(stored), *(row for row in self._unwritten if row[0] == job)][-MAX_TOLD:]
         return [Line(*row[1:5], msgspec.json.decode(row[5] or "{}")) for row in rows]  # type: ignore[call-arg]
 
     def flush(self) -> None:
