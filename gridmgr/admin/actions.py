@@ -65,7 +65,9 @@ async def probe(desk: Desk, peer: Peer, request: protocol.Probe) -> dict[str, An
             error = failed.failure.reason[: census.MAX_REASON]
             if failed.failure.severity is Severity.OUTAGE:
                 link.breaker.trip(failed.failure)
-        results.append({"user": link.identity.user, "seconds": anyio.current_time() - started, "error": error})
+        results.append(
+            {"user": link.identity.user, "seconds": anyio.current_time() - started, "error": error}
+        )
 
     async with anyio.create_task_group() as probes:
         for endpoint in sorted(endpoints, key=lambda each: each.link.breaker.passable)[:MAX_PROBES]:
@@ -83,7 +85,9 @@ def _hurry(endpoint: Endpoint | None) -> None:
 async def release(desk: Desk, peer: Peer, request: protocol.Release) -> dict[str, Any]:
     members: list[census.Entry] = []
     await census.visit(
-        desk, peer, lambda entries: members.extend(e for e in entries if belongs_to(request.incident, e, desk))
+        desk,
+        peer,
+        lambda entries: members.extend(e for e in entries if belongs_to(request.incident, e, desk)),
     )
     if not members:
         raise RefusedError("not_found", f"There is no incident {request.incident!r}: see `gridmgr incidents`")
@@ -99,7 +103,9 @@ async def release(desk: Desk, peer: Peer, request: protocol.Release) -> dict[str
 
 
 async def _orphans_of(desk: Desk, peer: Peer, job: str) -> list[JobTask]:
-    found = [task for task in await census.orphans(desk, peer) if task.id == job and task.job.state in _ENDING]
+    found = [
+        task for task in await census.orphans(desk, peer) if task.id == job and task.job.state in _ENDING
+    ]
     if not found:
         raise RefusedError("not_found", f"Job {job} has no orphan that you may see: see `gridmgr orphans`")
     return found

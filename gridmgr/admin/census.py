@@ -60,7 +60,11 @@ def trouble_of(entry: Entry, desk: Desk) -> tuple[str, str, float]:
     """The cause, reason and time of what holds the job up. The cause is empty unless gridmgr found it."""
     ad, _, _, stage, task = entry
     if stage == "held" or task is None:
-        return hold_cause(ad), (ad.string("HoldReason") or "")[:MAX_REASON], ad.integer("EnteredCurrentStatus")
+        return (
+            hold_cause(ad),
+            (ad.string("HoldReason") or "")[:MAX_REASON],
+            ad.integer("EnteredCurrentStatus"),
+        )
     endpoint = desk.roster.endpoints.find(task)
     if endpoint and (breaker := endpoint.link.breaker).down_since and breaker.failure:
         return breaker.failure.cause, breaker.failure.reason[:MAX_REASON], breaker.down_since

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import suppress
 from typing import Any
 
 from gridmgr.admin.terms import VERSION, RefusedError
@@ -13,10 +14,8 @@ def ask(socket_path: str, request: dict[str, Any], timeout: float = 10) -> Any:
         connection.settimeout(timeout)
         connection.connect(socket_path)
         with connection.makefile("rb") as replies:
-            try:
+            with suppress(BrokenPipeError, ConnectionResetError):  # a refusal can come before that is read
                 connection.sendall(json.dumps({"version": VERSION, **request}).encode() + b"\n")
-            except (BrokenPipeError, ConnectionResetError):
-                pass  # a refusal can come before the request is read
             line = replies.readline()
     try:
         reply = json.loads(line)

@@ -31,14 +31,15 @@ class Usages:
 
     def take(self, entries: list[census.Entry]) -> None:
         uses = [
-            ((user, resource, route.credential), ad.id)
-            for ad, user, resource, _, task in entries
+            ((user, resource, route.credential), task)
+            for _, user, resource, _, task in entries
             if task and (route := task.job.route) and route.credential.subject
         ]
         examples = dict(uses)
         for (user, resource, credential), number in Counter(use for use, _ in uses).items():
-            expires, file = first_to_end(self._desk, user, credential)
-            new = Usage(user, credential.subject, expires, file, examples[user, resource, credential], 0, set())
+            task = examples[user, resource, credential]
+            expires, file = first_to_end(self._desk.core.renewal.current(task))
+            new = Usage(user, credential.subject, expires, file, task.id, 0, set())
             usage = self._found.setdefault((user, credential.identity), new)
             if expires and not 0 < usage.expires <= expires:
                 usage.expires, usage.file, usage.job = expires, file, new.job
@@ -49,9 +50,12 @@ class Usages:
         return sorted(self._found.values(), key=lambda usage: usage.expires or float("inf"))
 
 
-def first_to_end(desk: Desk, user: str, credential: Credential) -> tuple[int, str]:
+def first_to_end(credential: Credential) -> tuple[int, str]:
     """When, and which file. 0 stands for never."""
-    parts = (credential.proxy_expires, credential.proxy_file), (credential.token_expires, credential.token_file)
+    parts = (
+        (credential.proxy_expires, credential.proxy_file),
+        (credential.token_expires, credential.token_file),
+    )
     return min((part for part in parts if part[0]), default=(0, credential.token_file))
 
 

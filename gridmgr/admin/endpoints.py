@@ -82,7 +82,9 @@ async def list_endpoints(desk: Desk, peer: Peer, request: protocol.Endpoints) ->
 
 def _row(name: str, endpoints: list[Endpoint], pause: Pause | None) -> dict[str, Any]:
     names = {"endpoint": name, "condition": condition(endpoints, pause), "pause": pause}
-    unknown = dict.fromkeys(("user", "credential", "limit", "answered_at", "down_since", "next_probe", "error"))
+    unknown = dict.fromkeys(
+        ("user", "credential", "limit", "answered_at", "down_since", "next_probe", "error")
+    )
     return names | {"submitted": 0, "waiting": 0} | unknown
 
 

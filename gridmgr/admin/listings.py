@@ -62,7 +62,9 @@ def _job(desk: Desk, entry: Entry) -> dict[str, Any]:
         "state": stage,
         "since": ad.integer("EnteredCurrentStatus"),
         "step": task.job.state.name if task else None,
-        "remote_id": (task and task.job.remote_id) or (ad.string("GridJobId") or "")[: census.MAX_REASON] or None,
+        "remote_id": (task and task.job.remote_id)
+        or (ad.string("GridJobId") or "")[: census.MAX_REASON]
+        or None,
         "cause": cause or None,
         "reason": reason or None,
     }
@@ -75,9 +77,13 @@ def next_try(desk: Desk, task: JobTask) -> float | None:
 
 
 async def list_orphans(desk: Desk, peer: Peer, request: protocol.Orphans) -> dict[str, Any]:
-    tasks = await census.orphans(desk, peer)
+    tasks = [task for task in await census.orphans(desk, peer) if request.job in (None, task.id)]
     rows = [_orphan(desk, task) for task in tasks[:MAX_ROWS]]
-    return {"now": desk.now(), "total": len(tasks), "orphans": sorted(rows, key=lambda row: _order(row["job"]))}
+    return {
+        "now": desk.now(),
+        "total": len(tasks),
+        "orphans": sorted(rows, key=lambda row: _order(row["job"])),
+    }
 
 
 def _orphan(desk: Desk, task: JobTask) -> dict[str, Any]:

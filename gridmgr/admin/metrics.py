@@ -36,7 +36,9 @@ async def page(desk: Desk) -> tuple[bytes, str]:
     counted, usages = census.Census(), Usages(desk)
     await census.visit(desk, _EVERYTHING, counted.take, usages.take)
     orphans = Counter(
-        task.job.route.target.resource.name for task in await census.orphans(desk, _EVERYTHING) if task.job.route
+        task.job.route.target.resource.name
+        for task in await census.orphans(desk, _EVERYTHING)
+        if task.job.route
     )
     endpoints = by_resource(desk, _EVERYTHING)
     label = labeller({name: sum(len(each.tasks) for each in group) for name, group in endpoints.items()})
@@ -99,7 +101,9 @@ def _of_endpoints(
     def age(ce: str) -> float:
         return max((status_age(endpoint, now) for endpoint in endpoints[ce]), default=0)
 
-    yield gauge("endpoint_down", "1 while it is down for any user.", lambda ce: any(map(is_down, endpoints[ce])), max)
+    yield gauge(
+        "endpoint_down", "1 while it is down for any user.", lambda ce: any(map(is_down, endpoints[ce])), max
+    )
     yield gauge("endpoint_paused", "1 while it is paused or draining.", lambda ce: ce in pauses, max)
     yield gauge("oldest_status_seconds", "The longest that its jobs have gone without news.", age, max)
     yield gauge("orphans", "Copies whose jobs have left the queue.", orphans.__getitem__, sum)
@@ -107,7 +111,9 @@ def _of_endpoints(
 
 def _of_credentials(usages: list[Usage], label: _Label) -> Metric:
     ends = (((label(ce),), usage.expires) for usage in usages if usage.expires for ce in usage.endpoints)
-    return _gauge("credential_expiry_time_seconds", "When the first credential ends.", ["endpoint"], ends, min)
+    return _gauge(
+        "credential_expiry_time_seconds", "When the first credential ends.", ["endpoint"], ends, min
+    )
 
 
 def _of_tally(tally: Tally) -> Iterator[Metric]:
@@ -120,10 +126,14 @@ def _of_tally(tally: Tally) -> Iterator[Metric]:
         for cause in Cause:
             counter.add_metric([cause], counts[cause])
         yield counter
-    forwarding = HistogramMetricFamily("gridmgr_forwarding_seconds", "From idle here to staged at the CE.", labels=[])
+    forwarding = HistogramMetricFamily(
+        "gridmgr_forwarding_seconds", "From idle here to staged at the CE.", labels=[]
+    )
     forwarding.add_metric([], *_buckets(tally.forwarding))
     yield forwarding
-    steps = HistogramMetricFamily("gridmgr_step_seconds", "Time in each state of the lifecycle.", labels=["step"])
+    steps = HistogramMetricFamily(
+        "gridmgr_step_seconds", "Time in each state of the lifecycle.", labels=["step"]
+    )
     for state, durations in tally.steps.items():
         steps.add_metric([state.name], *_buckets(durations))
     yield steps

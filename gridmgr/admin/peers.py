@@ -69,7 +69,7 @@ class Quotas:
         try:
             yield
         finally:
-            self._open -= {uid: 1}  # type: ignore[arg-type]
+            self._open -= Counter([uid])
 
     def _charge(self, uid: int) -> None:
         now = anyio.current_time()

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import anyio
+
 from gridmgr.admin import protocol
 from gridmgr.admin.desk import Desk, no_such_job
 from gridmgr.admin.peers import Peer
@@ -20,9 +22,17 @@ async def route_of(desk: Desk, user: str, ad: PackedAd, seconds: float) -> Route
     """For a job that has no task to know it."""
     routes = await desk.call(Identity(user), calls.Inspect([ad]), seconds)
     (route,) = routes
+    if isinstance(route, Route) and route.credential.identity:  # the copy that was just kept must not stay
+        desk.core.renewal.keepers.add(user)
+        desk.core.runtime.group.start_soon(_review_later, desk, user)
     if isinstance(route, Failure):
         raise FailedError(route.severity, route.cause, route.reason)
     return route
+
+
+async def _review_later(desk: Desk, user: str) -> None:
+    await anyio.sleep(DEADLINE)
+    desk.core.renewal.keepers.review(user)
 
 
 async def preview(desk: Desk, peer: Peer, request: protocol.Preview) -> dict[str, Any]:

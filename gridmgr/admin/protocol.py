@@ -47,7 +47,7 @@ class Credentials(Request):
 
 
 class Orphans(Request):
-    pass
+    job: JobId | None = None
 
 
 class Incidents(Request):

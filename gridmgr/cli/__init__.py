@@ -8,10 +8,26 @@ from gridmgr import __version__
 
 COMMANDS = {
     "status": "status:status",
+    "why": "why:why",
+    "top": "status:top",
+    "jobs": "listings:jobs",
+    "endpoints": "listings:endpoints",
+    "credentials": "listings:credentials",
+    "incidents": "listings:incidents",
+    "orphans": "orphans:orphans",
+    "pause": "actions:pause",
+    "drain": "actions:drain",
+    "resume": "actions:resume",
+    "probe": "actions:probe",
+    "release": "actions:release",
+    "reload": "actions:reload",
+    "preview": "why:preview",
+    "doctor": "doctor:doctor",
     "run": "run:run",
     "condor-config": "condor_config:condor_config",
     "install": "install:install",
     "man": "man:man",
+    "completion": "completion:completion",
 }
 
 

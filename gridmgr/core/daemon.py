@@ -76,7 +76,8 @@ class Core:
         runtime.supervise("policy", policy.run)
         runtime.supervise("leases received", ReceivedLeases(runtime, self.roster, policy.consider).run)
         runtime.supervise("leases sent", SentLeases(runtime, self.roster, self.scribe).run)
-        Renewal(runtime, self.roster, self.scribe, self.database).start()
+        self.renewal = Renewal(runtime, self.roster, self.scribe, self.database)
+        self.renewal.start()
         runtime.supervise("store", self._tend_store, vital=False)
         runtime.supervise("grid ads", GridAds(runtime, self.roster.endpoints).run, vital=False)
 

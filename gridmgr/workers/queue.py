@@ -9,7 +9,17 @@ import classad2
 import htcondor2
 
 from gridmgr.model.ads import JobStatus, PackedAd, unquote
-from gridmgr.model.calls import Advertise, DropRemoved, Edit, EditQueue, ReadHistory, ReadSelection, ReleaseHeld, Reschedule, Selection
+from gridmgr.model.calls import (
+    Advertise,
+    DropRemoved,
+    Edit,
+    EditQueue,
+    ReadHistory,
+    ReadSelection,
+    ReleaseHeld,
+    Reschedule,
+    Selection,
+)
 from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.workers.context import Context
 

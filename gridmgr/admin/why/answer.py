@@ -25,7 +25,12 @@ async def why(desk: Desk, peer: Peer, request: protocol.Why) -> dict[str, Any]:
     attempts, testimony = attempts_of(dossier), dossier.testimony
     ending = endings.removed_here(dossier) or endings.removed_there(dossier) or endings.held(dossier)
     ending = ending or endings.completed(dossier) or endings.left(dossier)
-    found = [waits(desk, dossier), ending, None if ending else _obstacle(dossier), restarts(dossier, attempts)]
+    found = [
+        waits(desk, dossier),
+        ending,
+        None if ending else _obstacle(dossier),
+        restarts(dossier, attempts),
+    ]
     if not ending and dossier.task is None:
         found.insert(0, unmanaged(desk, dossier))
     findings = [finding for finding in found if finding] or [_healthy(dossier)]
@@ -36,7 +41,9 @@ async def why(desk: Desk, peer: Peer, request: protocol.Why) -> dict[str, Any]:
         seen += testimony.seen
         unseen += testimony.unseen
     if any(finding.needs_logs for finding in findings):
-        unseen.append((testimony and testimony.logs) or f"The CE's own logs, on its host, under {dossier.copy}.")
+        unseen.append(
+            (testimony and testimony.logs) or f"The CE's own logs, on its host, under {dossier.copy}."
+        )
     name = f"Job {dossier.job}" + (f", routed from {dossier.source}," if dossier.source else "")
     return {
         "job": dossier.job,
@@ -77,7 +84,9 @@ def _healthy(dossier: Dossier) -> Finding:
     stage = census.stage_of(task.job, task.ad)
     if task.job.state is not State.GM_SUBMITTED and stage not in ("idle", "running"):
         where = f" ({dossier.resource})" if dossier.resource else ""
-        return Finding("healthy", f"is {task.job.state.value}{where}, for {span(dossier.now - task.since)} so far")
+        return Finding(
+            "healthy", f"is {task.job.state.value}{where}, for {span(dossier.now - task.since)} so far"
+        )
     host = (testimony and testimony.host) or (task.job.remote and task.job.remote.notes.get("host"))
     if stage == "running" or (testimony and testimony.host):
         answer = f"is running at {dossier.resource}" + (f", on {host}" if host else "")

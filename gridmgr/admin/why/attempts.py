@@ -51,7 +51,9 @@ def _from_story(story: list[Line]) -> list[Attempt]:
             ending = _BY_PHASE.get(phase) or _BY_STATE.get(line.state, Ending.UNKNOWN)
             cause = line.notes.get("detail") or line.notes.get("vacate_reason", "")
             cause = "" if ending is Ending.EXITED else cause
-            attempts[-1] = replace(last, host=last.host or host, ended=int(line.at), ending=ending, cause=cause)
+            attempts[-1] = replace(
+                last, host=last.host or host, ended=int(line.at), ending=ending, cause=cause
+            )
             last = None
         if phase == Phase.RUNNING and last is None:
             attempts.append(Attempt(host, int(line.at)))
@@ -102,10 +104,14 @@ def _one(cut: Attempt, later: list[Attempt]) -> Finding:
 def _several(cut: list[Attempt]) -> Finding:
     lengths = [_length(attempt) for attempt in cut]
     usual = median(lengths)
-    alike = sum(abs(length - usual) <= max(ALIKE * usual, SLACK) / (1 + (len(cut) == 2)) for length in lengths)
+    alike = sum(
+        abs(length - usual) <= max(ALIKE * usual, SLACK) / (1 + (len(cut) == 2)) for length in lengths
+    )
     periodic = alike >= max(2, 0.75 * len(cut))
     how, times = Counter(map(_how, cut)).most_common(1)[0]
-    rhythm = f"after about {span(usual)}" if periodic else f"after {span(min(lengths))} to {span(max(lengths))}"
+    rhythm = (
+        f"after about {span(usual)}" if periodic else f"after {span(min(lengths))} to {span(max(lengths))}"
+    )
     share = "each time" if times == len(cut) else f"{times} of the {len(cut)} times"
     answer = f"has been stopped {count(len(cut), 'time')}, {rhythm} of running: {share} it {how}"
     finding = Finding("periodic_restarts" if periodic else "restarts", answer, needs_logs=True)

@@ -126,11 +126,16 @@ async def _ask_ce(desk: Desk, dossier: Dossier, deadline: float) -> None:
             route = await route_of(desk, dossier.user, ad, deadline - anyio.current_time())
             handle = Handle(dossier.job, route.tag, route.target.remote_id)
         else:
-            dossier.unseen.append("What the CE says now: without the job's ad there is no credential to ask with.")
+            dossier.unseen.append(
+                "What the CE says now: without the job's ad there is no credential to ask with."
+            )
             return
         if route.problem and not route.credential.identity:
             raise FailedError(route.problem.severity, route.problem.cause, route.problem.reason)
-        identity, call = Identity(dossier.user, route.credential.identity), Testify(route.target.resource, handle)
+        identity, call = (
+            Identity(dossier.user, route.credential.identity),
+            Testify(route.target.resource, handle),
+        )
         dossier.testimony = await desk.call(identity, call, deadline - anyio.current_time())
         del dossier.testimony.attempts[:-MAX_ATTEMPTS]
     except FailedError as error:

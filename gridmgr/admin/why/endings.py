@@ -65,8 +65,9 @@ def removed_there(dossier: Dossier) -> Finding | None:
     if not (following or cause in (Cause.VANISHED, Cause.REMOTE_FAILURE)):
         return None
     lost = next((line for line in reversed(dossier.story) if line.notes.get("phase") == GONE), None)
+    noticed = dossier.ad.integer("EnteredCurrentStatus") if cause else dossier.now
     if testimony and testimony.removal:
-        finding = _removed("at the CE", testimony.removal.at, testimony.removal.reason)
+        finding = _removed("at the CE", testimony.removal.at or noticed, testimony.removal.reason)
     elif cause == Cause.VANISHED and lost and (detail := lost.notes.get("detail", "")).count("remov"):
         finding = _removed("at the CE", lost.at, detail)
         finding.inferred.append("The time is when gridmgr noticed the removal.")
@@ -90,7 +91,9 @@ def held(dossier: Dossier) -> Finding | None:
     if cause == Cause.REMOTE_HOLD:
         finding.answer = f"is held because the CE held it: {reason}"
     finding.seen.append(
-        f"gridmgr held it at {since}; the cause is {cause}." if cause else f"It was held at {since}, not by gridmgr."
+        f"gridmgr held it at {since}; the cause is {cause}."
+        if cause
+        else f"It was held at {since}, not by gridmgr."
     )
     advice = _ADVICE.get(Cause(cause)) if cause else None
     finding.advice.append((advice or "`condor_release {job}` lets it go on.").format(job=dossier.job))

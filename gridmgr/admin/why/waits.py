@@ -20,7 +20,12 @@ def waits(desk: Desk, dossier: Dossier) -> Finding | None:
         return None
     if task.job.goal is not Goal.RUN:
         return _to_end(desk, dossier, task)
-    return _for_daemon(desk) or _for_resume(desk, dossier, task) or _for_ce(desk, dossier, task) or _for_slot(dossier, task)
+    return (
+        _for_daemon(desk)
+        or _for_resume(desk, dossier, task)
+        or _for_ce(desk, dossier, task)
+        or _for_slot(dossier, task)
+    )
 
 
 def unmanaged(desk: Desk, dossier: Dossier) -> Finding:
@@ -29,7 +34,9 @@ def unmanaged(desk: Desk, dossier: Dossier) -> Finding:
         return finding
     finding = Finding("not_claimed", "is not managed by gridmgr now")
     finding.seen.append(f"Its Managed attribute is {dossier.text('Managed') or 'not set'}.")
-    finding.inferred.append("Unless it is only seconds old, GRIDMGR_CLAIM leaves it to the stock gridmanager.")
+    finding.inferred.append(
+        "Unless it is only seconds old, GRIDMGR_CLAIM leaves it to the stock gridmanager."
+    )
     finding.advice.append("Read the stock manager's log on this host: `condor_config_val GRIDMANAGER_LOG`.")
     return finding
 
@@ -64,7 +71,9 @@ def _for_ce(desk: Desk, dossier: Dossier, task: JobTask) -> Finding | None:
         return Finding("credential", answer, seen, advice=["Renew the file. The job then goes on by itself."])
     if failure.cause is Cause.CREDENTIAL_REFUSED:
         advice = [f"Run {doctor} with the job's credential, and show the result to the CE's administrator."]
-        return Finding("credential", f"waits for {dossier.resource} to accept its credential", seen, advice=advice)
+        return Finding(
+            "credential", f"waits for {dossier.resource} to accept its credential", seen, advice=advice
+        )
     if endpoint and down:
         since = endpoint.link.breaker.down_since
         answer = f"waits for {dossier.resource}, which has been down for {span(dossier.now - since)}"

@@ -2,10 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TypeVar
 
-from gridmgr.backends.arc import address, adl, removal, status
+from gridmgr.backends.arc import address, adl, inquiry, removal, status
 from gridmgr.backends.arc.address import arc_id
 from gridmgr.backends.arc.connection import NO_CREDENTIALS, Connection
 from gridmgr.backends.arc.delegation import Delegations
@@ -15,6 +15,7 @@ from gridmgr.backends.arc.transfer import Session
 from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
+from gridmgr.model.inquiry import Check, Testimony
 from gridmgr.model.remote import (
     Accepted,
     Changes,
@@ -110,6 +111,12 @@ class ArcBackend:
 
     def renew_lease(self, handles: Sequence[Handle], expires: int) -> list[Done | Failure]:
         return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs have no leases")] * len(handles)
+
+    def testify(self, handle: Handle) -> Testimony:
+        return self._run(lambda: inquiry.testify(self._jobs, handle, address.base_url(self._resource)))
+
+    def examine(self) -> Iterator[Check]:
+        return inquiry.examine(address.base_url(self._resource), self.ping)
 
     def close(self) -> None:
         with self._runner:

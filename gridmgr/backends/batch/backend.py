@@ -3,9 +3,9 @@
 import os
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from gridmgr.backends.batch import address, description, layout, status
+from gridmgr.backends.batch import address, description, inquiry, layout, status
 from gridmgr.backends.batch.address import CopyId, copy_id
 from gridmgr.backends.batch.blahp import Blahp
 from gridmgr.backends.batch.files import Files, LocalFiles, SshFiles
@@ -17,6 +17,7 @@ from gridmgr.backends.batch.submission import Submission
 from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
+from gridmgr.model.inquiry import Check, Testimony
 from gridmgr.model.remote import Accepted, Changes, Done, Handle, Missing, RemoteStatus, Resource, Target
 
 _LARGEST_PROXY = 256_000
@@ -27,6 +28,7 @@ _LOOKS_AFTER_CANCEL = (0.1, 0.4, 1.0)  # seconds before each
 class BatchBackend:
     def __init__(self, resource: Resource, access: Access) -> None:
         lrms, login = address.parse(resource)
+        self._login = login
         folder = access.folder / "batch"
         folder.mkdir(mode=0o700, exist_ok=True)
         self._host: Host = SshHost(folder, login) if login else LocalHost(folder, lrms)
@@ -135,6 +137,16 @@ class BatchBackend:
 
     def renew_lease(self, handles: Sequence[Handle], expires: int) -> list[Done | Failure]:
         return [Failure(Severity.FINAL, Cause.INTERNAL, "batch systems have no leases")] * len(handles)
+
+    def testify(self, handle: Handle) -> Testimony:
+        host = self._login.host if self._login else "this host"
+        if not copy_id(handle).blahp:  # to search for an intent's copy may change things
+            return Testimony(unseen=["The batch system's view: the job's id there is not known yet."])
+        self._blahp.connect()
+        return inquiry.testify(self._observer.statuses([copy_id(handle)])[0], self._slurm, host)
+
+    def examine(self) -> Iterator[Check]:
+        return inquiry.examine(self.ping, over_ssh=self._login is not None)
 
     def close(self) -> None:
         self._blahp.close()

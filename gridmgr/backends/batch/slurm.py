@@ -102,6 +102,15 @@ class Slurm:
         found = (line.partition(" ") for line in self._host.run(script).lines)
         return {path: _integer(code) for code, _, path in found if code.isdecimal()}
 
+    def details(self, job: str, fields: tuple[str, ...]) -> dict[str, str]:
+        """Of one job, by squeue's names. Empty if Slurm does not give them."""
+        columns = ",".join(f"{field}:0|" for field in fields)
+        squeue = (
+            f'SLURM_TIME_FORMAT=%s slurm squeue --noheader --states=all --jobs={job} --Format="{columns}"'
+        )
+        rows = [line[:1000].split("|") for line in self._run(squeue).lines] if self._usable else []
+        return next((dict(zip(fields, row, strict=False)) for row in rows if len(row) > len(fields)), {})
+
     def memory(self) -> float:
         """For how many seconds an ended job stays in the listing."""
         shown = "\n".join(self._run("slurm scontrol show config").lines)

@@ -1,7 +1,7 @@
 """The back end for `grid_resource = condor SCHEDD POOL`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import htcondor2
@@ -9,13 +9,16 @@ import htcondor2
 from gridmgr.backends.condor import address, delegation, inputs
 from gridmgr.backends.condor.connection import Connection, RefusedError
 from gridmgr.backends.condor.copies import Copies, Copy, among
+from gridmgr.backends.condor.examination import examine
 from gridmgr.backends.condor.retrieval import Retrieval
 from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN, Statuses, is_unstaged
 from gridmgr.backends.condor.submission import Submission
+from gridmgr.backends.condor.testimony import Witness
 from gridmgr.backends.condor.translate import Translator
 from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import Ad, JobStatus
 from gridmgr.model.failures import Cause, Failure, Severity
+from gridmgr.model.inquiry import Check, Testimony
 from gridmgr.model.remote import (
     Accepted,
     Changes,
@@ -100,6 +103,12 @@ class CondorBackend:
         renewed = Done({"JobLeaseExpiration": str(expires)})
         results = self._edit(handles, "TimerRemove", str(expires))
         return [result if isinstance(result, Failure) else renewed for result in results]
+
+    def testify(self, handle: Handle) -> Testimony:
+        return Witness(self._connection, self._copies).testify(handle)
+
+    def examine(self) -> Iterator[Check]:
+        return examine(self._connection)
 
     def close(self) -> None:
         """The bindings keep no connection open."""

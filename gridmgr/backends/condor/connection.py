@@ -45,10 +45,14 @@ class Connection:
 
     @property
     def schedd(self) -> Any:
+        return htcondor2.Schedd(self.location)
+
+    @property
+    def location(self) -> Any:
         _present(self._access)
         if self._location is None:
             self._location = self._locate()
-        return htcondor2.Schedd(self._location)
+        return self._location
 
     @property
     def owner(self) -> str:
@@ -134,10 +138,13 @@ class Connection:
         return True
 
     def _look_up(self, name: str) -> Any:
+        return self.ask_collector(lambda collector: collector.locate(htcondor2.DaemonType.Schedd, name))
+
+    def ask_collector(self, request: Callable[[Any], R]) -> R:
         # Many collectors answer anyone, and know nobody.
         htcondor2.param[_AUTHENTICATION] = _configured_authentication()
         try:
-            return htcondor2.Collector(self._pool).locate(htcondor2.DaemonType.Schedd, name)
+            return request(htcondor2.Collector(self._pool))
         finally:
             htcondor2.param[_AUTHENTICATION] = "REQUIRED"
 

@@ -28,7 +28,6 @@ from gridmgr.lifecycle.messages import (
     Notice,
     Remote,
     Save,
-    Seen,
 )
 from gridmgr.model.calls import Verdict
 from gridmgr.model.failures import Failure

@@ -1,0 +1,34 @@
+"""Asks a site's gridmgr through its socket, which costs far less than a command."""
+
+import json
+
+from gridmgr.admin import client
+from tests.lab.waiting import PATIENCE, wait_until
+
+
+def ask(site, command, **fields):
+    return client.ask(str(site.socket), {"command": command, **fields}, PATIENCE)
+
+
+def as_json(site, *arguments, **options):
+    return json.loads(site.cli(*arguments, "--json", **options).stdout)
+
+
+def explained(site, job, verdict, condition=lambda answer: True):
+    """Wait until `why` gives this verdict, and return its answer."""
+    last = None
+
+    def reached():
+        nonlocal last
+        last = ask(site, "why", job=job.id)
+        return last if last["verdict"] == verdict and condition(last) else None
+
+    wait_until(lambda: known(site, job), f"gridmgr knows {job}")
+    return wait_until(reached, lambda: f"the verdict {verdict}, but {last}", interval=0.5)
+
+
+def known(site, job):
+    try:
+        return ask(site, "why", job=job.id, ask=False)
+    except client.RefusedError:
+        return None
