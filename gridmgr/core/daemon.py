@@ -47,6 +47,7 @@ class Core:
         try:
             self._keep_store()
             async with anyio.create_task_group() as self.runtime.group:
+                await self.runtime.group.start(self.roster.run)
                 self._start_services()
                 with anyio.move_on_after(FIRST_CONTACT):
                     await self.intake.claim.known.wait()

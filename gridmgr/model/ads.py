@@ -16,6 +16,7 @@ NOT_UTF8 = "\0"
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _BARE_QUOTE = re.compile(r'(?<!\\)"')
+_DIGITS = frozenset("0123456789")
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
 _REAL = re.compile(r"-?[0-9]{1,19}(\.[0-9]{0,30})?([eE][-+]?[0-9]{1,2})?")
 
@@ -88,7 +89,9 @@ class Ad:
 
     def integer(self, name: str, default: int = 0) -> int:
         raw = self.raw(name)
-        return int(raw) if raw is not None and _INTEGER.fullmatch(raw) else default
+        if raw is None:
+            return default
+        return int(raw) if raw in _DIGITS or _INTEGER.fullmatch(raw) else default
 
     def real(self, name: str) -> float:
         raw = self.raw(name)

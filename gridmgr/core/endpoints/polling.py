@@ -46,6 +46,7 @@ class Poller:
         self._doubtful: dict[JobTask, None] = {}  # their copies changed while they were acting on them
         self._submitters: dict[str, None] = {}
         self._round = 0
+        self._last_duration = 0.0
         self._cursor = ""
         self._running = False
         self._bell = Bell()
@@ -122,7 +123,9 @@ class Poller:
             await self._poll_changes()
             await self._poll([task for task in self._doubtful if task in self._watched])
         now = anyio.current_time()
-        self._rested_at = now + REST * (now - started)
+        # One slow answer, such as one that an outage held up, does not make a slow CE.
+        self._rested_at = now + REST * min(now - started, self._last_duration)
+        self._last_duration = now - started
         pause = max((now - self._active_at) / QUIET_SHARE, self._soonest)
         if pause < self._interval / 2:
             self._quick_at = min(self._quick_at, now + pause)

@@ -1,11 +1,14 @@
 """All the job tasks, and where each of their effects goes."""
 
+import asyncio
+import contextvars
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import anyio
 import structlog
+from anyio.abc import TaskStatus
 
 from gridmgr.core.endpoints.directory import Endpoints
 from gridmgr.core.jobs.copies import Copies, record_of
@@ -50,6 +53,20 @@ class Roster:
         self.observers: list[Callable[[JobTask, Job], None]] = []  # told of every step, so keep them quick
         self._scribe = scribe
         self._ended = ended
+        self._context = contextvars.copy_context()
+
+    async def run(self, *, task_status: TaskStatus[None]) -> None:
+        """Owns the job tasks. An anyio group would add 2.5 kB to each, over a third of what a job needs."""
+        async with asyncio.TaskGroup() as self._group:
+            task_status.started()
+            await anyio.sleep_forever()
+
+    def _spawn(self, task: JobTask) -> None:
+        work = self._run(task)
+        try:
+            self._group.create_task(work, name="job", context=self._context)
+        except RuntimeError:  # the core is stopping
+            work.close()
 
     def everyone(self) -> Iterator[JobTask]:
         yield from self.tasks.values()
@@ -59,7 +76,7 @@ class Roster:
         self.tasks[ad.id] = task = JobTask(self, ad, user, job)
         if source := ad.string("RoutedFromJobId"):
             self.stories.add(source_key(source), user, task.since, job.state.name, ad.id, None)
-        self.runtime.group.start_soon(self._run, task, name="job")
+        self._spawn(task)
 
     def start_orphans(self, job: str) -> None:
         for record in self.copies.unpark(job):
@@ -67,7 +84,7 @@ class Roster:
             task = JobTask(self, QueuedAd(job, {}), record.user, state, queued=False)
             self.departed[task] = None
             self.endpoints.moved(task, Job())
-            self.runtime.group.start_soon(self._run, task, name="orphan")
+            self._spawn(task)
 
     def depart(self, task: JobTask) -> None:
         del self.tasks[task.id]
@@ -106,7 +123,8 @@ class Roster:
     def tell(self, task: JobTask, reason: str, event: Event) -> None:
         state = task.job.state
         if not reason:
-            log.debug("job", job=task.id, state=state.name, reason=state.value)
+            if self.runtime.settings.debug:
+                log.debug("job", job=task.id, state=state.name, reason=state.value)
             return
         log.info("job", job=task.id, state=state.name, reason=reason)
         self.stories.add(task.id, task.user, self.runtime.now(), state.name, reason, notes_on(event))
