@@ -2,7 +2,7 @@ PYTHON ?= python3
 LAB = $(PYTHON) -m tests.lab.enter
 TOOLS = $(shell $(PYTHON) -m tests.lab.cache)/bin
 
-.PHONY: test unit lab demo bench soak lint lock
+.PHONY: test unit lab demo bench scale endurance soak lint lock
 
 test:
 	@$(LAB) pytest -n auto --dist worksteal $(ARGS)
@@ -18,6 +18,9 @@ demo:
 
 bench:
 	@$(LAB) --disk python -m tests.bench $(ARGS)
+
+scale endurance:
+	@$(LAB) --disk python -m tests.bench.scale $@ $(ARGS)
 
 soak:
 	@$(LAB) python -m tests.soak $(ARGS)

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import click
 from rich.console import Console
 
-from tests.bench import arc, report  # noqa: F401 (a module registers its shapes)
-from tests.bench.figures import Row
+from tests.bench import arc, bursts, report, traffic  # noqa: F401 (a module registers its shapes)
+from tests.bench.figures import Limit, Row
 from tests.bench.shapes import SHAPES
 
 HEADLINE = ("latency", "burst")
@@ -24,15 +24,20 @@ MANAGERS = click.Choice(["gridmgr", "tuned", "stock"])
 @click.option("--chart", default="build/bench.svg", type=click.Path(path_type=Path), show_default=True)
 def main(shapes, manager, peer, alone, chart, **sizes):
     """Run the same work through gridmgr and the tuned stock gridmanager."""
-    console = Console(width=110, highlight=False)
+    console = Console(width=130, highlight=False)
     managers = [manager] if alone or peer == manager else [manager, peer]
     rows = {}
     for shape in SHAPES if "all" in shapes else shapes or HEADLINE:
         for name in managers:
             console.print(f"{shape}, {name}:")
             for figure, value in SHAPES[shape](name, SimpleNamespace(**sizes)):
-                console.print(f"  {figure.title}: {report.number(value)} {figure.unit}", style="dim")
-                rows.setdefault(figure, Row(figure, {})).values[name] = value
+                row = rows.setdefault(figure, Row(figure, {}))
+                title = "a bare client" if isinstance(value, Limit) else figure.title
+                console.print(f"  {title}: {report.number(value)} {figure.unit}", style="dim")
+                if isinstance(value, Limit):
+                    row.limit = value
+                else:
+                    row.values[name] = value
     console.print(report.table(rows.values(), managers))
     if len(managers) == 2:
         chart.parent.mkdir(parents=True, exist_ok=True)

@@ -5,15 +5,14 @@ import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cache
 from http.client import HTTPSConnection
 
 from gridmgr.backends.arc.adl import ADL, bundle
 from tests.bench.figures import Figure
-from tests.bench.measure import bench_site, seconds_until
+from tests.bench.measure import authority, bench_site, seconds_until
 from tests.bench.shapes import INPUT, shape
 from tests.lab.arc import PORT, ArcCe
-from tests.lab.pki import CA_FOLDER, Authority, trust
+from tests.lab.pki import CA_FOLDER
 from tests.lab.site import QUICK
 
 # Jobs wait at the CE, which so spends its time on requests alone.
@@ -27,11 +26,6 @@ BARE_JOB = (
     f"<DataStaging>{''.join(f'<InputFile><Name>{name}</Name></InputFile>' for name in FILES)}</DataStaging>"
     "</ActivityDescription>"
 ).encode()
-
-
-@cache
-def authority():
-    return trust(Authority())
 
 
 def new_ce():

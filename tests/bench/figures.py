@@ -1,6 +1,7 @@
 """What a benchmark measures, and how two measurements compare."""
 
 from dataclasses import dataclass
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,21 @@ class Figure:
         return ours / peer if self.unit.endswith("/s") else peer / ours
 
 
-@dataclass(frozen=True)
+class Limit(float):
+    """A figure's value for a bare client, which does only the calls that the jobs need."""
+
+
+@dataclass
 class Row:
     figure: Figure
     values: dict[str, float]  # by manager, ours first
+    limit: Limit | None = None
+
+    @property
+    def met(self):
+        """Where a server is the limit, it is enough to come within 15% of a bare client."""
+        ours = next(iter(self.values.values()))
+        return self.ratio >= self.figure.target or (self.ratio >= 1 and ours >= 0.85 * (self.limit or inf))
 
     @property
     def ratio(self):

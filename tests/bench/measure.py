@@ -1,7 +1,9 @@
 """The steps that shapes of work are made of."""
 
 import time
+from functools import cache
 
+from tests.lab.pki import Authority, trust
 from tests.lab.processes import each
 from tests.lab.site import Site
 from tests.lab.waiting import wait_until
@@ -44,14 +46,25 @@ def wait_until_mirrored(site):
     seconds_until(lambda: not site.local.count('GridJobStatus =!= "IDLE"'), "the burst is mirrored", 1)
 
 
+def pss(processes):
+    return sum(each(processes, lambda process: process.memory_full_info().pss)) / 2**20
+
+
 def megabytes(site):
-    return sum(each(site.processes(), lambda process: process.memory_full_info().pss)) / 2**20
+    return pss(site.processes())
+
+
+def cpu_seconds(processes):
+    """With that of the children which they have waited for."""
+    return sum(each(processes, lambda process: sum(process.cpu_times()[:4])))
 
 
 def cpu_percent(site, seconds):
-    def used():
-        return sum(each(site.processes(), lambda process: sum(process.cpu_times()[:4])))
-
-    before = used()
+    before = cpu_seconds(site.processes())
     time.sleep(seconds)
-    return 100 * (used() - before) / seconds
+    return 100 * (cpu_seconds(site.processes()) - before) / seconds
+
+
+@cache
+def authority():
+    return trust(Authority())

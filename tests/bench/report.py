@@ -14,12 +14,13 @@ def number(value):
 
 def table(rows, managers):
     compared = ("ratio", "target") if len(managers) == 2 else ()
-    columns = (Column(title, justify="right") for title in (*managers, *compared))
+    columns = (Column(title, justify="right") for title in (*managers, "bare client", *compared))
     result = Table("figure", "unit", *columns, box=box.MARKDOWN)
     for row in rows:
         cells = [row.figure.title, row.figure.unit, *map(number, row.values.values())]
+        cells.append(number(row.limit) if row.limit else "")
         if compared:
-            missed = " missed" if row.ratio < row.figure.target else ""
+            missed = "" if row.met else " missed"
             cells += [f"{row.ratio:.1f}x", f"{row.figure.target:g}x{missed}"]
         result.add_row(*cells)
     return result
@@ -31,7 +32,7 @@ def draw_chart(rows, title, path):
     titles = [row.figure.title for row in rows]
     ratios = [row.ratio for row in rows]
     targets = [row.figure.target for row in rows]
-    colours = [MET if row.ratio >= row.figure.target else MISSED for row in rows]
+    colours = [MET if row.met else MISSED for row in rows]
     axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, height=0.6, color=colours)
     axes.scatter(targets, titles, marker="|", s=400, color="black")
     for place, row in enumerate(rows):

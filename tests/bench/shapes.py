@@ -47,9 +47,14 @@ def burst(manager, options):
     jobs = options.jobs
     with bench_site(manager) as site:
         measure.warm_up(site)
+        schedds = {"the CE's": [site.ce.daemon()], "the local": [site.local.daemon()]}
+        used = {name: measure.cpu_seconds(schedd) for name, schedd in schedds.items()}
         rate = measure.forwarding_rate(site, jobs, lambda: site.submit_many(jobs, **INPUT))
         yield Figure("burst forwarded and staged", "jobs/s", 6), rate
         measure.wait_until_mirrored(site)
+        for name, schedd in schedds.items():
+            cpu = 1000 * (measure.cpu_seconds(schedd) - used[name]) / jobs
+            yield Figure(f"CPU of {name} schedd for the burst", "ms per job"), cpu
         yield Figure("memory of all processes (PSS)", "MB", 2), measure.megabytes(site)
         idle = Figure("CPU with nothing changing", "%", 10, resolution=1 / options.idle_seconds)
         yield idle, measure.cpu_percent(site, options.idle_seconds)
