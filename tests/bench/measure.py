@@ -43,7 +43,7 @@ def forwarding_rate(site, jobs, submit):
 
 def wait_until_mirrored(site):
     """Wait until the local queue shows every job as idle at the CE."""
-    seconds_until(lambda: not site.local.count('GridJobStatus =!= "IDLE"'), "the burst is mirrored", 1)
+    return seconds_until(lambda: not site.local.count('GridJobStatus =!= "IDLE"'), "the burst is mirrored", 1)
 
 
 def pss(processes):

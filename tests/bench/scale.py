@@ -40,9 +40,10 @@ def run_at_scale(jobs):
 
         def all_mirrored():
             workers.append(len(site.gridmgr_workers()))
-            return site.status()["states"].get("GM_SUBMITTED", 0) == jobs
+            return site.status()["jobs"]["idle"] == jobs
 
         seconds = timed(site.start_gridmgr) + seconds_until(all_mirrored, "every job is at a CE", 2)
+        seconds += measure.wait_until_mirrored(site)
         assert sum(ce.count("JobStatus != 3") for ce in site.ces) == jobs
         time.sleep(5)
         megabytes = measure.megabytes(site)
@@ -58,7 +59,7 @@ def run_at_scale(jobs):
         site.submit(NO_FILES)
         seconds_until(lambda: site.ce.count('Owner == "alice" && JobStatus == 1'), "a new job is staged")
         yield "restart to a new job staged, s", time.monotonic() - started
-        seconds_until(lambda: site.status()["states"].get("GM_SUBMITTED") == jobs + 1, "all is recovered", 2)
+        seconds_until(lambda: site.status()["jobs"]["idle"] == jobs + 1, "all is recovered", 2)
         yield "restart to every job recovered, s", time.monotonic() - started
 
 
