@@ -93,6 +93,14 @@ def test_root_refuses_code_that_others_can_change(unstarted):
     assert "Refusing to run as root" in refusal(unstarted, env={"PYTHONPATH": str(new_folder("alice"))})
 
 
+def test_code_or_state_that_workers_could_not_reach_is_refused(unstarted):
+    private = new_folder()
+    private.chmod(0o700)
+    shutil.copytree("gridmgr", private / "gridmgr")
+    for env in ({"PYTHONPATH": str(private)}, {"_CONDOR_GRIDMGR_STATE_DIR": f"{private}/state"}):
+        assert f"{private} is closed to them" in refusal(unstarted, env=env)
+
+
 def test_it_does_not_start_with_a_bad_knob_or_where_jobs_could_have_two_managers(make_site):
     site = make_site("stock", ces=0)
     assert "gridmgr condor-config" in refusal(site)

@@ -1,6 +1,7 @@
 """The core's connection to the top process."""
 
 import itertools
+import os
 import socket
 from collections.abc import Callable, Sequence
 
@@ -51,7 +52,7 @@ class Link:
             except BlockingIOError:
                 continue
             if not packet:
-                raise ConnectionError("the top process is gone")
+                os._exit(1)  # the top process has died, and the kernel is about to kill this one
             message = messages.decode_from_top(packet)
             if isinstance(message, Reloaded):
                 reloaded(message.settings)

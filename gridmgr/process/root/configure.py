@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 
 from gridmgr.model.settings import Settings
 from gridmgr.process.root.accounts import Account
@@ -36,7 +37,7 @@ def reload_settings(schedd: str, daemon: Account, old: Settings) -> Settings:
             return 1
         return 0
 
-    with open(os.memfd_create("report"), "rb") as report:
+    with tempfile.TemporaryFile() as report:
         child = Child("gridmgr-trial", trial, [report.fileno()])
         code = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
         child.tether.cut()

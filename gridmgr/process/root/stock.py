@@ -1,7 +1,6 @@
 """Stops a schedd's stock gridmanagers. It waits for them, so it runs in a short-lived child."""
 
 import os
-import select
 import signal
 import time
 from contextlib import suppress
@@ -19,30 +18,33 @@ def retire_stock(queue_log: str, daemon: Account, selection: str, user: str | No
         child
         for schedd in _schedds(queue_log, daemon)
         for child in _children(schedd)
-        if _is_wanted(child, selection, user)
+        if _is_wanted(child, daemon, selection, user)
     ]
     # A gahp can still be submitting after its manager has gone.
-    handles = {}
-    for pid in (member for manager in managers for member in family(manager)):
+    everyone = {pid: _birth(pid) for manager in managers for pid in family(manager)}
+    _stop({pid: everyone[pid] for pid in managers}, signal.SIGTERM)
+    return 0 if _stop(everyone, signal.SIGKILL) else 1
+
+
+def _stop(births: dict[int, bytes | None], number: int) -> bool:
+    def living() -> list[int]:
+        return [pid for pid, birth in births.items() if birth and _birth(pid) == birth]
+
+    for pid in living():
         with suppress(ProcessLookupError):
-            handles[pid] = os.pidfd_open(pid)
-    first = [handles[pid] for pid in managers if pid in handles]
-    _stop(first, signal.SIGTERM, GRACE)
-    return 0 if _stop(list(handles.values()), signal.SIGKILL, GRACE) else 1
+            os.kill(pid, number)
+    end = time.monotonic() + GRACE
+    while living() and time.monotonic() < end:
+        time.sleep(0.02)
+    return not living()
 
 
-def _stop(handles: list[int], number: int, patience: float) -> bool:
-    end = time.monotonic() + patience
-    for handle in handles:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(handle, number)
-    return all(_exits(handle, end) for handle in handles)
-
-
-def _exits(handle: int, end: float) -> bool:
-    poll = select.poll()
-    poll.register(handle, select.POLLIN)
-    return bool(poll.poll(max(0, end - time.monotonic()) * 1000))
+def _birth(pid: int) -> bytes | None:
+    """Tells a process from a later one with its id. None once it has exited."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return None if state == b"Z" else fields[18]
+    return None
 
 
 def _schedds(queue_log: str, daemon: Account) -> list[int]:
@@ -50,11 +52,7 @@ def _schedds(queue_log: str, daemon: Account) -> list[int]:
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(FileNotFoundError, ProcessLookupError):
             named = (process / "comm").read_bytes() == b"condor_schedd\n"
-            if (
-                named
-                and _real_uid(process) in (os.getuid(), daemon.uid)
-                and not _is_other(process, queue_log)
-            ):
+            if named and _is_daemon(process, daemon) and not _is_other(process, queue_log):
                 found.append(int(process.name))
     return found
 
@@ -79,11 +77,11 @@ def _children(pid: int) -> list[int]:
     return found
 
 
-def _is_wanted(pid: int, selection: str, user: str | None) -> bool:
+def _is_wanted(pid: int, daemon: Account, selection: str, user: str | None) -> bool:
     """The arguments are only compared, since one of them comes from a job."""
     try:
         arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
-        if b"-C" not in arguments or b"-S" not in arguments or _real_uid(Path(f"/proc/{pid}")) != os.getuid():
+        if b"-C" not in arguments or b"-S" not in arguments or not _is_daemon(Path(f"/proc/{pid}"), daemon):
             return False
     except (FileNotFoundError, ProcessLookupError):
         return False
@@ -93,8 +91,9 @@ def _is_wanted(pid: int, selection: str, user: str | None) -> bool:
     return not owners or user.encode() in owners
 
 
-def _real_uid(process: Path) -> int:
-    return _status(process, b"Uid")
+def _is_daemon(process: Path, daemon: Account) -> bool:
+    """Not a user's job, whatever its name and arguments."""
+    return _status(process, b"Uid") in (os.getuid(), daemon.uid)
 
 
 def _status(process: Path, name: bytes) -> int:

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 import gridmgr
 from gridmgr.process.root.accounts import Account
 from gridmgr.settings import config
@@ -15,9 +17,23 @@ from gridmgr.settings import config
 
 def require_trusted_code(daemon: Account) -> None:
     loaded = [getattr(module, name, None) for module in list(sys.modules.values()) for name in _MODULE_FILES]
-    unloaded = map(str, Path(gridmgr.__file__).parent.rglob("*"))
+    package = list(Path(gridmgr.__file__).parent.rglob("*"))
+    hooks = [hook for folder in sys.path for hook in Path(folder).glob("*.pth")]
     files = [path for path in loaded if isinstance(path, str) and os.path.exists(path)]
-    _require([sys.executable, *sys.path, *files, *unloaded], daemon)
+    _require([sys.executable, *sys.path, *files, *map(str, package + hooks)], daemon)
+    # Some modules are loaded only when a worker needs them.
+    sources = [path for path in package if path.suffix == ".py"]
+    require_open_to_users([*sources, Path(os.__file__), Path(msgspec.__file__)], "gridmgr's code")
+
+
+def require_open_to_users(paths: list[Path], what: str) -> None:
+    if os.geteuid():
+        return
+    for path in sorted({*paths, *(parent for leaf in paths for parent in leaf.parents)}):
+        if not path.stat().st_mode & (stat.S_IXOTH if path.is_dir() else stat.S_IROTH):
+            raise config.ConfigError(
+                f"Workers run as jobs' owners and need {what}, but {path} is closed to them"
+            )
 
 
 def require_trusted_config(daemon: Account) -> None:
