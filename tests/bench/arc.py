@@ -32,15 +32,17 @@ def new_ce():
     return ArcCe(authority(), KEEP_WAITING, info_seconds=60)
 
 
-def wait_until_staged(ce, jobs):
+def staging_rate(site, ce):
+    """The stock gridmanager holds a job whose connection fails: that one is not waited for."""
     staged = set()
 
     def all_staged():
         waiting = set(ce.dir.glob("session/*")) - staged
         staged.update(folder for folder in waiting if all((folder / name).exists() for name in FILES))
-        return len(staged) >= jobs
+        return len(staged) + site.local.count("JobStatus == 5") >= site.local.count()
 
-    return seconds_until(all_staged, "the burst is staged", 0.25)
+    seconds = seconds_until(all_staged, "the burst is staged", 0.25)
+    return (len(staged) - 1) / seconds  # the first job only warms the manager up
 
 
 def forward(manager, jobs, keyword, make_credential):
@@ -48,10 +50,10 @@ def forward(manager, jobs, keyword, make_credential):
     with new_ce() as ce, bench_site(manager, ces=0) as site:
         extra = f"{INPUT['extra']}\n{keyword} = {make_credential(ce)}"
         site.submit(extra, files=INPUT["files"], resource=ce.resource)
-        wait_until_staged(ce, 1)
+        staging_rate(site, ce)
         before = ce.requests()
         site.submit_many(jobs, extra, files=INPUT["files"], resource=ce.resource)
-        return jobs / wait_until_staged(ce, jobs + 1), (ce.requests() - before) / jobs
+        return staging_rate(site, ce), (ce.requests() - before) / jobs
 
 
 def bare_rate(jobs):
