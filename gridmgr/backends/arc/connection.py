@@ -5,7 +5,7 @@ import os
 import re
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,9 @@ LARGEST_REPLY = 16 << 20
 GRID_CA_FOLDER = "/etc/grid-security/certificates"
 NO_CREDENTIALS = Failure(Severity.FINAL, Cause.CREDENTIAL, "ARC job has no credentials")
 
+_HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "gridmgr"}
+_TIMEOUTS = {"timeout": {"connect": CONNECT_SECONDS}}
+_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=30)
 _TOKEN = re.compile(rb"[!-~]+")
 _NO_ACCOUNT = "User can't be assigned configuration"  # ARC's words, with status 500, for a stranger
 
@@ -53,7 +56,10 @@ class Connection:
     def __init__(self, base_url: str, access: Access) -> None:
         self._base_url = base_url
         self._access = access
-        self._client: httpx.AsyncClient | None = None
+        self._tls: ssl.SSLContext | None = None
+        # Each holds one connection: httpx's own pool costs more than the requests, by checking them all.
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._headers = dict(_HEADERS)
         self._proxy_version: tuple[int, int] | None = None
         self._lanes = asyncio.Semaphore(CONNECTIONS)  # waiting here does not count against a deadline
         self._credential = "token" if access.token else "proxy"
@@ -66,19 +72,18 @@ class Connection:
         presented = None if token else proxy
         try:
             version = version_of(presented) if presented else None
-            if self._client is None or version != self._proxy_version:
+            if self._tls is None or version != self._proxy_version:
                 await self.close()
-                self._client, self._proxy_version = _new_client(presented), version
+                self._tls, self._proxy_version = _tls_context(presented), version
             if token:
-                self._client.headers["Authorization"] = _bearer(token)
+                self._headers["Authorization"] = _bearer(token)
         except (OSError, ValueError) as error:
             reason = f"Cannot use the {self._credential}: {error}"
             raise FailedError(Severity.OUTAGE, Cause.CREDENTIAL, reason) from error
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.aclose()
-            self._client = None
+        while self._idle:
+            await self._idle.pop().aclose()
 
     @asynccontextmanager
     async def exchange(
@@ -89,16 +94,17 @@ class Connection:
         body: Callable[[Callable[[], None]], dict[str, Any]] = lambda _: {},
     ) -> AsyncIterator[Exchange]:
         """One request, with its reply unread. `body(progress)` gives httpx's arguments for what is sent."""
-        assert self._client is not None
         clock = asyncio.get_running_loop().time
         try:
-            async with self._lanes, asyncio.timeout(CALL_SECONDS) as deadline:
+            async with self._lane() as lane, asyncio.timeout(CALL_SECONDS) as deadline:
 
                 def progress() -> None:
                     deadline.reschedule(clock() + CALL_SECONDS)
 
-                url = f"{self._base_url}/{path}"
-                async with self._client.stream(method, url, **body(progress)) as response:
+                sent = body(progress)
+                sent = sent | {"headers": self._headers | sent.get("headers", {}), "extensions": _TIMEOUTS}
+                request = httpx.Request(method, f"{self._base_url}/{path}", **sent)
+                async with aclosing(await lane.handle_async_request(request)) as response:
                     self._check(call, response)
                     yield Exchange(response, progress)
         except (TimeoutError, httpx.TimeoutException) as error:
@@ -112,6 +118,16 @@ class Connection:
     async def request(self, call: str, method: str, path: str, **body: Any) -> tuple[httpx.Response, bytes]:
         async with self.exchange(call, method, path, lambda _: body) as (response, _):
             return response, await read(call, response)
+
+    @asynccontextmanager
+    async def _lane(self) -> AsyncIterator[httpx.AsyncHTTPTransport]:
+        assert self._tls is not None
+        async with self._lanes:
+            lane = self._idle.pop() if self._idle else httpx.AsyncHTTPTransport(self._tls, limits=_LIMITS)
+            try:
+                yield lane
+            finally:
+                self._idle.append(lane)
 
     def _check(self, call: str, response: httpx.Response) -> None:
         if response.status_code in (401, 403) or _NO_ACCOUNT in response.reason_phrase:
@@ -143,7 +159,7 @@ def _bearer(token: Path) -> str:
     return f"Bearer {text.decode()}"
 
 
-def _new_client(proxy: Path | None) -> httpx.AsyncClient:
+def _tls_context(proxy: Path | None) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 its strict checks refuse several grid CAs.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_default_verify_paths()
@@ -155,10 +171,4 @@ def _new_client(proxy: Path | None) -> httpx.AsyncClient:
         raise outage(f"Cannot read GAHP_SSL_CAFILE {bundle}: {error}") from error
     if proxy:
         context.load_cert_chain(proxy, password="")
-    return httpx.AsyncClient(
-        verify=context,
-        trust_env=False,
-        headers={"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "gridmgr"},
-        timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
-        limits=httpx.Limits(max_connections=CONNECTIONS, keepalive_expiry=30),
-    )
+    return context
