@@ -11,7 +11,7 @@ from gridmgr.backends.condor.connection import Connection, RefusedError
 from gridmgr.backends.condor.copies import Copies, Copy, among
 from gridmgr.backends.condor.examination import examine
 from gridmgr.backends.condor.retrieval import Retrieval
-from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN, Statuses, is_unstaged
+from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN, Statuses, idle, is_unstaged
 from gridmgr.backends.condor.submission import Submission
 from gridmgr.backends.condor.testimony import Witness
 from gridmgr.backends.condor.translate import Translator
@@ -87,10 +87,25 @@ class CondorBackend:
         return self._unless(statuses, (Phase.UNSTAGED, Phase.IDLE, Phase.RUNNING), "hold the job")
 
     def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
-        return self._act(handles, htcondor2.JobAction.Release, lambda copy: copy.status == JobStatus.HELD)
+        def released(handle: Handle, copies: Sequence[Copy]) -> Done:
+            starts = copies[0].number("NumJobStarts") if copies else 0
+            return Done(status=idle(handle.remote_id or "", starts))
+
+        found = self._copies.of(handles, ["NumJobStarts"])
+        refusals = self._act(
+            handles, found, htcondor2.JobAction.Release, lambda status: status == JobStatus.HELD
+        )
+        return [
+            refusal or released(handle, copies)
+            for refusal, handle, copies in zip(refusals, handles, found, strict=True)
+        ]
 
     def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
-        return self._act(handles, htcondor2.JobAction.Remove, lambda copy: copy.status != JobStatus.REMOVED)
+        found = self._copies.of(handles)
+        refusals = self._act(
+            handles, found, htcondor2.JobAction.Remove, lambda status: status != JobStatus.REMOVED
+        )
+        return [refusal or Done() for refusal in refusals]
 
     def clean(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         return self._edit(handles, "LeaveJobInQueue", "false")
@@ -135,13 +150,16 @@ class CondorBackend:
         return Failure(Severity.RETRY, Cause.REFUSED, f"Schedd {self._connection.name} would not {undone}")
 
     def _act(
-        self, handles: Sequence[Handle], action: Any, due: Callable[[Copy], bool]
-    ) -> list[Done | Failure]:
-        ids = list({copy.id: None for copies in self._copies.of(handles) for copy in copies if due(copy)})
+        self, handles: Sequence[Handle], found: list[list[Copy]], action: Any, due: Callable[[int], bool]
+    ) -> list[Failure | None]:
+        """Act on the copies whose status is due for it. The CE answers only with a count."""
+        ids = list({copy.id: None for copies in found for copy in copies if due(copy.status)})
         if self._copies.act(action, ids, _REASON) == len(ids):
-            return [Done()] * len(handles)
+            return [None] * len(handles)
         refusal = self._refusal(f"{action.name.lower()} the job")
-        return [refusal if any(map(due, copies)) else Done() for copies in self._copies.of(handles)]
+        return [
+            refusal if any(due(c.status) for c in copies) else None for copies in self._copies.of(handles)
+        ]
 
     def _edit(self, handles: Sequence[Handle], name: str, raw: str) -> list[Done | Failure]:
         try:

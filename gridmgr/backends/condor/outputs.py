@@ -26,28 +26,34 @@ class Outputs:
         self._iwd = sandbox.iwd(copy)
         self._remaps = sandbox.remaps(copy)
         entries = sandbox.file_list(copy, "TransferOutput")
-        # With no list, or with `folder/` in it, a job may return files of any name.
-        self._any_name = evaluate.value(copy, "TransferOutput") is None
+        self._any_file = evaluate.value(copy, "TransferOutput") is None
+        self._anything = False  # `folder/` returns whatever is in that folder
         keeps_paths = sandbox.flag(copy, "PreserveRelativePaths", False)
         self._named = {os.path.basename(sandbox.stream(copy, name)) for name in ("Out", "Err")}
         for entry in entries + sandbox.file_list(copy, "FailureFiles"):
             if keeps_paths and not os.path.isabs(entry) and os.path.normpath(entry) != ".":
                 self._named.add(os.path.normpath(entry))
             elif os.path.basename(entry) in ("", "."):
-                self._any_name = True
+                self._anything = True
             else:
                 self._named.add(os.path.basename(entry))
         self._on_the_way = {str(parent) for name in self._named for parent in Path(name).parents}
 
-    def place(self, fetched: Path, inside: str = "", *, allowed: bool = False) -> None:
+    def place(self, fetched: Path, inside: str = "", *, allowed: bool = False) -> list[str]:
+        """Returns the names that were left out, since the job did not ask for them."""
+        unwanted = []
         for entry in sorted(os.listdir(fetched / inside)):
             name = os.path.join(inside, entry)
             source = fetched / name
-            whole = allowed or self._any_name or name in self._named or bool(_CORE_FILE.fullmatch(name))
-            if whole or (name in self._on_the_way and source.is_dir()):
+            whole = allowed or self._anything or name in self._named
+            if source.is_dir() and (whole or name in self._on_the_way):
                 self._move(source, name)
-                if source.is_dir():
-                    self.place(fetched, name, allowed=whole)
+                unwanted += self.place(fetched, name, allowed=whole)
+            elif source.is_file() and (whole or self._any_file or _CORE_FILE.fullmatch(name)):
+                self._move(source, name)
+            else:
+                unwanted.append(name)
+        return unwanted
 
     def _move(self, source: Path, name: str) -> None:
         remapped = sandbox.remapped(self._remaps, name)
@@ -59,6 +65,8 @@ class Outputs:
                 if not (name in self._named or name in self._on_the_way or name in self._remaps):
                     raise unwritable(target, "it is a symbolic link that the job does not name as output")
                 target = Path(os.path.realpath(target))
+            if remapped and not os.path.lexists(target.parent):
+                target.parent.mkdir(0o700, parents=True, exist_ok=True)  # as HTCondor does
             if source.is_dir():
                 source.chmod(mode := source.stat().st_mode & 0o777 | stat.S_IRWXU)
                 target.mkdir(mode, exist_ok=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import htcondor2
+import structlog
 
 from gridmgr.backends import sandbox
 from gridmgr.backends.condor import address, confinement
@@ -21,6 +22,8 @@ from gridmgr.backends.contract import Job
 from gridmgr.model.ads import UNDEFINED, Ad, JobStatus, quote
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.remote import Done
+
+log = structlog.get_logger()
 
 # The bindings go by these, in the CE's ad. The folder is relative, so to no other client does it exist.
 _IWD, _REMAPS = "SUBMIT_Iwd", "SUBMIT_TransferOutputRemaps"
@@ -127,7 +130,9 @@ class Retrieval:
 
 def _place(fetch: _Fetch) -> Failure | None:
     try:
-        Outputs(fetch.ad).place(fetch.scratch)
+        if unwanted := Outputs(fetch.ad).place(fetch.scratch):
+            names = ascii(unwanted[:10])[:1000]
+            log.warning("dropped output that the job does not list", job=fetch.job.handle.job, names=names)
     except FailedError as error:
         return error.failure
     return None

@@ -35,7 +35,8 @@ _NOTES = {
 }
 _STATE = (
     *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "LastJobStatus", "EnteredCurrentStatus"),
-    *("StageInStart", "StageInFinish", "JobFinishedHookDone", "NumJobStarts", *_NOTES.values()),
+    *("StageInStart", "StageInFinish", "JobFinishedHookDone", *_NOTES.values()),
+    *("NumJobStarts", "JobRunCount", "JobCurrentStartExecutingDate", "LastJobLeaseRenewal"),
 )
 _STAMPS = ("EnteredCurrentStatus", "JobFinishedHookDone", "JobCurrentStartExecutingDate")
 _JUST_STAGED = f"JobStatus == 1 && LastJobStatus =?= 5 && LastHoldReasonCode =?= {SPOOLING}"
@@ -48,6 +49,11 @@ _MOST_CHIRPS = 100  # HTCondor's own default limit
 
 def is_unstaged(copy: Copy) -> bool:
     return copy.status == JobStatus.HELD and copy.number("HoldReasonCode") == SPOOLING
+
+
+def idle(remote_id: str, starts: int) -> RemoteStatus:
+    """A copy that we have just let start."""
+    return RemoteStatus(remote_id, Phase.IDLE, "IDLE", starts=starts)
 
 
 class Statuses:
@@ -86,7 +92,7 @@ class Statuses:
 
     def _statuses(self, found: Sequence[Copy]) -> list[RemoteStatus | Missing]:
         mirrored = [(name, name.lower()) for name in _mirrored()]
-        chirps = self._chirps([copy.id for copy in found if copy.number("NumJobStarts")])
+        chirps = self._chirps([copy.id for copy in found if copy.number("JobRunCount")])
         results: list[RemoteStatus | Missing] = []
         for copy in found:
             remote_id = address.remote_id(self._resource, copy.id)
@@ -117,7 +123,9 @@ def _list(knob: str) -> list[str]:
 
 
 def _mirrored() -> Sequence[str]:
-    return _list("CONDORC_ATTRS_TO_COPY") or MIRRORED
+    chosen = _list("CONDORC_ATTRS_TO_COPY")
+    # Without these, every job would seem to have succeeded.
+    return [*chosen, "ExitBySignal", "ExitCode", "ExitSignal"] if chosen else MIRRORED
 
 
 def _status(remote_id: str, copy: Copy, values: dict[str, Any]) -> RemoteStatus:
@@ -128,9 +136,17 @@ def _status(remote_id: str, copy: Copy, values: dict[str, Any]) -> RemoteStatus:
     if phase is Phase.HELD:
         reason = copy.text("HoldReason")[:_LONGEST_TEXT]
         hold = reason, copy.number("HoldReasonCode"), copy.number("HoldReasonSubCode")
-    starts, notes = copy.number("NumJobStarts"), _notes(copy)
+    starts, notes = _starts(copy), _notes(copy)
     digest = zlib.crc32(ascii((phase.value, word, attrs, starts, hold, notes)).encode()) or 1
     return RemoteStatus(remote_id, phase, word, digest, attrs, starts, *hold, notes)
+
+
+def _starts(copy: Copy) -> int:
+    """A shadow saves its count of starts only with its next update, up to 15 minutes into the run."""
+    counted, executing = copy.number("NumJobStarts"), copy.number("JobCurrentStartExecutingDate")
+    no_update_yet = 0 < copy.number("LastJobLeaseRenewal") <= executing
+    under_way = copy.status == JobStatus.RUNNING and executing >= copy.number("JobCurrentStartDate")
+    return counted + (under_way and no_update_yet and counted < copy.number("JobRunCount"))
 
 
 def _phase(copy: Copy) -> Phase:

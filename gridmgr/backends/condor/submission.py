@@ -15,12 +15,12 @@ from gridmgr.backends.condor.connection import Connection, RefusedError, words
 from gridmgr.backends.condor.copies import TAG, Copies, one_of
 from gridmgr.backends.condor.description import Description, shape
 from gridmgr.backends.condor.inputs import Inputs
-from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN
+from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN, idle
 from gridmgr.backends.condor.translate import Translator
 from gridmgr.backends.contract import Job
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
-from gridmgr.model.remote import Accepted, Done, Phase, RemoteStatus
+from gridmgr.model.remote import Accepted, Done
 
 _NO_PROC = re.compile(r"expected next ProcId to be (\d+), but Schedd says -([234])")
 _LIMITS = {"2": "MAX_JOBS_SUBMITTED", "3": "MAX_JOBS_PER_OWNER", "4": "MAX_JOBS_PER_SUBMISSION"}
@@ -180,4 +180,4 @@ def _staged(remote_id: str, proc: _Proc, inputs: Inputs) -> Done:
     attrs = {"JobLeaseExpiration": str(proc.lease)} if proc.lease else {}
     if expiry := inputs.proxy_expiry(proc.copy):
         attrs["DelegatedProxyExpiration"] = str(delegation.expiry(proc.copy, expiry))
-    return Done(attrs, RemoteStatus(remote_id, Phase.IDLE, "IDLE", starts=proc.copy.integer("NumJobStarts")))
+    return Done(attrs, idle(remote_id, proc.copy.integer("NumJobStarts")))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from functools import partial
 
+import structlog
 from msgspec.structs import replace
 
 from gridmgr.backends.condor import CondorBackend, confinement
@@ -123,6 +124,7 @@ def saved(jobs, results):
 
 
 def _serve():
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
     backend = CondorBackend(*pickle.load(sys.stdin.buffer))
     every_method = confinement.METHODS
 

@@ -1,5 +1,4 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -55,21 +54,20 @@ def test_output_goes_where_the_ad_says(confined):
         ),
     ]
     jobs = confined.forward([runnable(script, attrs) for attrs, _ in shapes])
-    for sent in jobs:
-        (folder(sent) / "logs").mkdir()
-        shutil.chown(folder(sent) / "logs", "alice")
     confined.wait_for(jobs)
     for _ in range(2):
         assert confined.stage_out(jobs) == [Done()] * len(jobs)
         for sent, (_, expected) in zip(jobs, shapes, strict=True):
-            assert expected.items() <= contents(folder(sent)).items()
-            assert contents(folder(sent)).keys() <= expected.keys() | {"d/e/b"}
+            assert contents(folder(sent)) == expected
         assert contents(away) == {"with space": "1", "o;=x": "out"}
     assert [(folder(jobs[0]) / name).stat().st_mode & 0o100 for name in "ac"] == [0o100, 0]
 
 
 def test_a_path_that_cannot_be_written_fails_its_job_alone(ce, alice):
-    bobs, own = new_folder("bob", {"file": "bob's"}), new_folder("alice", {"read-only": "kept"})
+    bobs, own = (
+        new_folder("bob", {"file": "bob's"}),
+        new_folder("alice", {"read-only": "kept", "no": "folder"}),
+    )
     (own / "read-only").chmod(0o400)
     os.mkfifo(own / "pipe")
     paths = [bobs / "file", bobs / "new", own / "no/folder", own / "read-only", own / "pipe", own]
@@ -82,8 +80,7 @@ def test_a_path_that_cannot_be_written_fails_its_job_alone(ce, alice):
     assert (fine, (own / "fine").read_text()) == (Done(), "hi\n")
     assert (contents(bobs), (own / "read-only").read_text()) == ({"file": "bob's"}, "kept")
     assert ce.jobs(tagged(jobs[2]))[0]["SUBMIT_Iwd"] == str(folder(jobs[2]))
-    (own / "no").mkdir()
-    shutil.chown(own / "no", "alice")
+    (own / "no").unlink()
     assert alice.stage_out(jobs[2:3]) == [Done()]
 
 
@@ -113,13 +110,17 @@ def test_a_hostile_ce_writes_only_where_the_local_ad_allows(ce, confined):
     assert "Error receiving files from schedd" in results[1].reason
 
 
-def test_output_does_not_follow_a_link_that_the_job_does_not_name(alice):
+def test_a_job_that_lists_no_output_gets_no_folder_and_nothing_through_a_link(alice):
     home = new_folder("alice", {"profile": "mine"})
-    (sent,) = alice.forward([runnable("echo hi; echo evil >link")])
+    (sent,) = alice.forward(
+        [runnable("mkdir .ssh; echo evil | tee link .ssh/keys", {"TransferOutput": '".ssh,link"'})]
+    )
+    sent.ad.set("TransferOutput", "undefined")
     (folder(sent) / "link").symlink_to(home / "profile")
     alice.wait_for([sent])
     assert "symbolic link" in alice.stage_out([sent])[0].reason
     assert contents(home) == {"profile": "mine"}
+    assert not (folder(sent) / ".ssh").exists()
 
 
 def test_nothing_is_fetched_on_a_host_that_cannot_confine(tmp_path, monkeypatch):

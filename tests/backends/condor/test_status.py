@@ -47,12 +47,17 @@ def test_only_bounded_literals_of_the_chosen_attributes_come_back(ce):
     with Client(ce, knobs={"CONDORC_ATTRS_TO_COPY": "Sum, Big Odd,List"}) as client:
         (sent,) = client.forward([job()])
         client.wait_for([sent], Phase.IDLE)
-        values = {"Sum": "RequestCpus + 1", "Big": quote("x" * 100_000), "List": "{1}", "NumJobStarts": "1"}
+        values = {"Sum": "RequestCpus + 1", "Big": quote("x" * 100_000), "List": "{1}", "JobRunCount": "1"}
         for name, raw in (values | {"chirpStage": '"a \\"b\\""', "NotChirp": "1"}).items():
             ce.schedd.edit([short_id(sent)], name, raw)
         ce.run("condor_qedit", short_id(sent), "Odd", b'"\xff"')
         (status,) = client.poll(handles([sent]))
-    assert status.attrs == {"Sum": "2", "chirpStage": '"a \\"b\\""', "Odd": '"\\377"'}
+    assert status.attrs == {
+        "Sum": "2",
+        "chirpStage": '"a \\"b\\""',
+        "Odd": '"\\377"',
+        "ExitBySignal": "false",
+    }
 
 
 def test_holds_and_releases_go_both_ways(ce, alice):
@@ -62,7 +67,7 @@ def test_holds_and_releases_go_both_ways(ce, alice):
     (theirs,) = alice.wait_for(jobs[1:], Phase.HELD)
     assert (theirs.code, theirs.subcode) == (3, 7) and "PeriodicHold" in theirs.reason
     assert alice.suspend(handles(jobs[1:])) == [theirs]
-    assert alice.resume(handles(jobs[:1])) == [Done()]
+    assert alice.resume(handles(jobs[:1]))[0].status.starts == 0
     assert alice.poll(handles(jobs[:1]))[0].phase is Phase.IDLE
 
 
