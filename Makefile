@@ -2,7 +2,7 @@ PYTHON ?= python3
 LAB = $(PYTHON) -m tests.lab.enter
 TOOLS = $(shell $(PYTHON) -m tests.lab.cache)/bin
 
-.PHONY: test unit lab demo bench scale endurance soak lint lock
+.PHONY: test unit lab demo bench scale endurance soak sim lint lock
 
 test:
 	@$(LAB) pytest -n auto --dist worksteal $(ARGS)

@@ -48,8 +48,8 @@ ANSWERS: dict[State, dict[type, tuple[State, ...]]] = {
 NEWS = frozenset({Wake, Seen, Contact, Reroute, Yield, Noticed})
 RESTING = frozenset({S.GM_START, S.GM_SUBMITTED, S.GM_WAIT, S.GM_DELETE})
 
-# GM_START chooses from what is true now. It never enters the middle of a submission.
-CHOICES = frozenset(State) - {S.GM_START, S.GM_SUBMIT_SAVE, S.GM_STAGE_IN}
+# GM_START chooses from what is true now. It never enters the middle of a submission or of an exit.
+CHOICES = frozenset(State) - {S.GM_START, S.GM_SUBMIT_SAVE, S.GM_STAGE_IN, S.GM_DONE_SAVE}
 
 SAVING = frozenset(
     state for state, answers in ANSWERS.items() if Failure in answers and Withdrawn not in answers

@@ -1,4 +1,4 @@
-"""CEs of the two kinds in the back ends' contract, each with its back end in one."""
+"""A CE in the style of each back end, and that back end, in one."""
 
 from dataclasses import dataclass
 from zlib import crc32
@@ -28,15 +28,14 @@ class Copy:
     releases: int = 0  # of its job, when it was made
 
 
-class StagingCE:
-    """Like HTCondor or ARC: a copy cannot start before its input is staged."""
+class CondorCE:
+    """A copy cannot start before its input is staged. The CE holds copies, and reports their changes."""
 
     kind = "condor"
+    can_hold = counts_starts = reports_changes = True
 
-    def __init__(self, world, name, batch_size=100, can_hold=True, changes=True, counts_starts=True):
-        self.resource = Resource(self.kind, f"{self.kind} {name}", batch_size, changes)
-        self.can_hold = can_hold
-        self.counts_starts = counts_starts
+    def __init__(self, world, name, batch_size=100):
+        self.resource = Resource(self.kind, f"{self.kind} {name}", batch_size, self.reports_changes)
         self.up = True
         self.hung = self.full = False
         self.run_time = 2
@@ -164,13 +163,17 @@ class StagingCE:
         return Missing(handle.remote_id, never_started=True) if copy is None else self.status(copy)
 
 
-class BatchCE(StagingCE):
-    """Like a batch system: a copy starts at submit, and is found by the id that was saved before."""
+class ArcCE(CondorCE):
+    """It is polled for each copy, keeps no count of starts, and cancels a copy whose job is held."""
+
+    kind = "arc"
+    can_hold = counts_starts = reports_changes = False
+
+
+class BatchCE(ArcCE):
+    """A copy starts at submit, and is found by the id that was saved before."""
 
     kind = "batch"
-
-    def __init__(self, world, name, batch_size=100, can_hold=False):
-        super().__init__(world, name, batch_size, can_hold, changes=False, counts_starts=False)
 
     def intent_id(self, job):
         return f"{self.resource.name} {job}"
@@ -186,3 +189,6 @@ class BatchCE(StagingCE):
             return self.copies.get(handle.remote_id)
         # A cancel leaves no trace, so an intent then looks as if it had never been submitted.
         return next((copy for copy in reversed(job.copies) if copy.ce is self and not copy.cancelled), None)
+
+
+STYLES = (CondorCE, ArcCE, BatchCE)

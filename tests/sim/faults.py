@@ -5,7 +5,7 @@ import sqlite3
 from gridmgr.model.ads import quote
 from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Phase
-from tests.sim.ces import ACTIVE, OUT_OF_MEMORY, BatchCE, StagingCE
+from tests.sim.ces import ACTIVE, OUT_OF_MEMORY, STYLES
 from tests.sim.host import CLAIM_ALL, CLAIM_NONE, FLAKY, KILLS, NO_CREDENTIAL, RAISES, REFUSED
 from tests.sim.promises import Excuse, PlantedError
 from tests.sim.schedd import HELD
@@ -42,7 +42,7 @@ class Faults:
         self._random = random = world.random
         self._schedd = world.schedd
         self._kinds = random.choices(KINDS, k=random.randint(1, 5))
-        self._left = random.randint(2, 8)
+        self._left = random.randint(2, 8) if random.random() < 0.9 else 25
         self._chance = random.choice((0.02, 0.04, 0.1))
         self._slow = random.choice((0, 0, 0.1))
         self._local_until = -1
@@ -65,11 +65,11 @@ class Faults:
     def is_over(self):
         return not self._pending
 
-    def strike(self, job=None):
+    def strike(self, job=None, kinds=None):
         if not self._left or not self._world.jobs:
             return
         self._left -= 1
-        method, local = self._random.choice(self._kinds)
+        method, local = self._random.choice(kinds or self._kinds)
         job = job or self._random.choice(list(self._world.jobs.values()))
         self._world.note(None, f"FAULT: {method.__name__}, near {job.id}")
         lasts = method(self, job)
@@ -78,13 +78,19 @@ class Faults:
             self._world.promises.disturbed = True
             self._local_until = max(self._local_until, self._world.loop.now + (lasts or 0))
 
+    def _meanwhile(self, job):
+        """What happens to a job while nobody can see or reach it is the hardest to get right."""
+        if self._random.random() < 0.5:
+            kinds = (Faults.remove, Faults.force_remove, Faults.hold, Faults.evict_copy, Faults.lose_copy)
+            self.strike(job, [(kind, False) for kind in kinds])
+
     def _for_a_while(self, mend, longest=60):
         def over():
             self._pending -= 1
             self._world.note(None, "a fault is over")
             mend()
 
-        lasts = self._random.random() * self._random.choice((0.1, 1, 1, 5, 5, longest))
+        lasts = self._random.random() * self._random.choice((0.1, 1, 1, 5, longest))
         self._pending += 1
         self._world.loop.call_later(lasts, over)
         return lasts
@@ -101,6 +107,7 @@ class Faults:
     @fault(5, local=True)
     def crash(self, job):
         self._world.crash()
+        self._meanwhile(job)
         return self._for_a_while(self._world.start, 30)
 
     @fault(local=True)
@@ -205,7 +212,7 @@ class Faults:
             if self._schedd.up and self._schedd.status(job.id) == HELD and job.id not in world.stock.jobs:
                 if world.is_submitting():
                     job.excuses.add(Excuse.EDITED_IN_FLIGHT)
-                job.ce = world.add_ce(self._random.choice((StagingCE, BatchCE)))
+                job.ce = world.add_ce(self._random.choice(STYLES))
                 self._schedd.write([job.id], {"GridResource": quote(job.ce.resource.name)})
                 world.release(job)
 
@@ -250,11 +257,13 @@ class Faults:
 
     @fault(3)
     def stop_ce(self, job):
-        self._toggle(job.ce, "up", False)
+        self._toggle(job.ce, "up", False, 100)
+        self._meanwhile(job)
 
     @fault(2)
     def hang_ce(self, job):
         self._toggle(job.ce, "hung", True, 100)
+        self._meanwhile(job)
 
     @fault()
     def fill_ce(self, job):
@@ -280,6 +289,12 @@ class Faults:
         elif copy:
             job.excuses.add(Cause.REMOTE_FAILURE)
             copy.ce.move(copy, Phase.FAILED)
+
+    @fault()
+    def release_copy(self, job):
+        if copy := self._copy(job, [Phase.HELD]):
+            job.excuses.add(Excuse.RELEASED_THERE)
+            copy.ce.move(copy, Phase.IDLE)
 
     @fault(2)
     def lose_copy(self, job):

@@ -43,6 +43,7 @@ class Host:
     def __init__(self, world):
         self.clock = world.clock
         self.dead = False
+        self.scope = None  # around its core, once that has started
         self.lent = {}  # the workers that are borrowed now
         self.most_lent = 0
         self.calls = Counter()

@@ -37,10 +37,17 @@ class Excuse(Enum):
     BRIEF_HOLD = auto()  # it was released before the running daemon had written its 012
     HELD_BETWEEN_MANAGERS = auto()
     EDITED_IN_FLIGHT = auto()
+    RELEASED_THERE = auto()
     FORCED = auto()
 
 
-_MAY_RUN_ON = {Excuse.HELD_BETWEEN_MANAGERS, Cause.BAD_JOB, Cause.WORKER, Cause.INTERNAL}
+_MAY_RUN_ON = {
+    Excuse.HELD_BETWEEN_MANAGERS,
+    Excuse.RELEASED_THERE,
+    Cause.BAD_JOB,
+    Cause.WORKER,
+    Cause.INTERNAL,
+}
 
 
 class PlantedError(Exception):
@@ -124,6 +131,9 @@ class Promises:
             self.leaving(job)
         if name != "JobStatus":
             return
+        before = ad.integer("JobStatus")
+        allowed = before in (IDLE, RUNNING) or (before, int(raw)) == (HELD, REMOVED)
+        self._require(job, allowed, "a hold or an ending is overwritten")
         if int(raw) == COMPLETED:
             self._require(job, job.output is job.copies[-1], "it completes without its output")
             self._require(job, ad.raw("ExitCode") == str(job.copies[-1].exit_code), "its ExitCode is wrong")
@@ -135,7 +145,8 @@ class Promises:
     def logging(self, job, number, detail):
         if number == E.ABORTED:
             self.leaving(job)
-        if number == RELEASED_EVENT and _last(job, E.HELD, number) != E.HELD and self._world.core:
+        unlogged = number == RELEASED_EVENT and _last(job, E.HELD, number) != E.HELD and self._world.core
+        if unlogged or (number == E.HELD and self._world.schedd.status(job.id) in (IDLE, RUNNING)):
             job.excuses.add(Excuse.BRIEF_HOLD)
         if (
             number == E.HELD

@@ -2,7 +2,7 @@
 
 from gridmgr.model.attributes import PIN
 from gridmgr.model.settings import SubmitLimit
-from tests.sim.ces import BatchCE, StagingCE
+from tests.sim.ces import STYLES
 from tests.sim.faults import Faults
 from tests.sim.schedd import HELD
 from tests.sim.world import World
@@ -34,23 +34,14 @@ async def _scenario(world):
     world.slow_replies = random.choice((0, 0.1, 0.5))
     for _ in range(1 if random.random() < 0.9 else 2):
         count = random.choices((1, 2, 3, 8), (76, 20, 3, 1))[0]
-        world.submit(_ce(world), count, random.choice(("alice", "bob")), **random.choice(_SHAPES))
+        ce = world.add_ce(random.choices(STYLES, (2, 1, 1))[0], batch_size=random.choice((1, 100, 100)))
+        world.submit(ce, count, random.choice(("alice", "bob")), **random.choice(_SHAPES))
     world.faults = faults = Faults(world)
     world.start()
     await world.until(lambda: world.loop.now > STORM or _tend(world, 0.3), "the storm ends")
     faults.stop()
     await world.until(faults.is_over, "the faults end")
     await finish(world)
-
-
-def _ce(world):
-    random = world.random
-    options = {"batch_size": random.choice((1, 100, 100)), "can_hold": random.random() < 0.5}
-    if random.random() < 0.35:
-        return world.add_ce(BatchCE, **options)
-    return world.add_ce(
-        StagingCE, changes=random.random() < 0.6, counts_starts=options["can_hold"], **options
-    )
 
 
 async def finish(world):
@@ -64,8 +55,8 @@ async def finish(world):
         await world.until(lambda job=job: not promises.leftovers(job), "nothing is left at the CE", job)
         promises.ended(job)
     await world.until(lambda: _is_idle(world.core), "the daemon has nothing left to do")
-    world.crash(gracefully=True)
-    if world.disk.open().execute("SELECT key FROM copies").fetchall():
+    world.core.roster.copies.flush()
+    if not world.disk.error and world.disk.open().execute("SELECT key FROM copies").fetchall():
         world.fail(None, "the database still lists a copy")
 
 

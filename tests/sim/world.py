@@ -111,7 +111,7 @@ class World:
             patch.setattr(module, name, value)
         patch.setattr(daemon, "Database", partial(MemoryDatabase, self))
         patch.setattr(queue, "_location", cache(lambda: "local"))
-        patch.setattr(queue, "htcondor2", _Bindings(Schedd=lambda location: self.schedd))
+        patch.setattr(queue, "htcondor2", Bindings(Schedd=lambda location: self.schedd))
         patch.setattr(machine, "step", partial(self._step, machine.step))
 
     def _step(self, step, job, event, ad, *rest):
@@ -141,12 +141,12 @@ class World:
     def start(self):
         if self.host is None or self.host.dead:
             self.note(None, "the daemon starts")
-            self.host, self._stop = Host(self), anyio.CancelScope()
-            self._daemons.append(self.loop.create_task(self._serve(self.host, self._stop)))
+            self.host = Host(self)
+            self._daemons.append(self.loop.create_task(self._serve(self.host)))
 
-    async def _serve(self, host, scope):
+    async def _serve(self, host):
         try:
-            with scope:
+            with anyio.CancelScope() as host.scope:
                 if not host.dead:
                     self.core = daemon.Core(self.settings, host, QueueLog(self.schedd, self.loop))
                     await self.core.run()
@@ -161,7 +161,8 @@ class World:
             if gracefully and self.core:
                 self.core.close()
             self.host.dead, self.core = True, None
-            self._stop.cancel()
+            if self.host.scope:
+                self.host.scope.cancel()
 
     async def until(self, condition, what, job=None, patience=7200):
         began = self.loop.now
@@ -217,7 +218,9 @@ class World:
         return "\n".join(f"{at:9.3f} {about or '':5} {text}" for at, about, text in lines[-400:])
 
 
-class _Bindings(SimpleNamespace):
+class Bindings(SimpleNamespace):
+    """htcondor2, but for the names that are given."""
+
     def __getattr__(self, name):
         return getattr(htcondor2, name)
 

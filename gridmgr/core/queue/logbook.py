@@ -8,6 +8,7 @@ import structlog
 from gridmgr.core.lanes import Lane, Request, answer_each, is_innocent
 from gridmgr.core.queue.table import QueuedAd
 from gridmgr.core.runtime import Runtime
+from gridmgr.lifecycle.job import Goal, goal_of
 from gridmgr.lifecycle.messages import Save
 from gridmgr.model.ads import pack_all
 from gridmgr.model.calls import LogEntry, WriteLogs
@@ -58,5 +59,11 @@ class Logbook:
         for request, packed in zip(batch, pack_all(request.subject for request in batch), strict=True):
             save, recheck = request.detail
             changes = {name: raw for stage in save.stages for name, raw in stage.items()}
-            entries.append(LogEntry(packed.overlay(changes), save.records, recheck))
+            records = () if _is_outdated(save, request.subject) else save.records
+            entries.append(LogEntry(packed.overlay(changes), records, recheck))
         answer_each(batch, await self._runtime.call(writer, WriteLogs(entries, writer == DAEMON), DEADLINE))
+
+
+def _is_outdated(save: Save, ad: QueuedAd) -> bool:
+    """A 012 after the schedd's 013 would tell the log's readers that the job is still held."""
+    return save.records[-1].event is LogEvent.HELD and goal_of(ad) is Goal.RUN
