@@ -28,12 +28,16 @@ def analyse(job: Any, config: Mapping[str, str], testimony: Testimony) -> Obstac
     texts = {route: knob(f"JOB_ROUTER_ROUTE_{route}") for route in routes[:MAX_ROUTES]}
     if not routes:
         return None
+    twin = classad2.ClassAd()  # TARGET is the job in the source constraint, but nothing in a route
+    twin.update(job)
     try:
-        if objection := _objection(job, knob(_SOURCE)):
+        if objection := _objection(job, knob(_SOURCE), twin):
             return Obstacle(
                 Barrier.NO_ROUTE, f"no route takes it, since every route needs {objection}", _ADVICE
             )
-        objections = {route: _objection(job, _requirements(text)) for route, text in texts.items() if text}
+        objections = {
+            route: _objection(job, _requirements(text), None) for route, text in texts.items() if text
+        }
     except classad2.ClassAdException:
         objections = {}
     if taker := next((route for route, objection in objections.items() if not objection), None):
@@ -54,12 +58,10 @@ def _requirements(route: str) -> str:
     return found[-1] if (found := _REQUIREMENTS.findall(route)) else ""
 
 
-def _objection(job: Any, requirements: str) -> str:
+def _objection(job: Any, requirements: str, target: Any) -> str:
     """Empty if the job meets them."""
-    twin = classad2.ClassAd()
-    twin.update(job)
     for clause in clauses(classad2.ExprTree(requirements.strip() or "true")):
-        if not holds(clause, job, twin):
+        if not holds(clause, job, target):
             values = ", ".join(f"{name} = {shown(value_of(job, name))}" for name in names(clause)[:5])
             return f"`{shown(clause)}`" + (f", and the job has {values}" if values else "")
     return ""
