@@ -7,7 +7,7 @@ from tests.sim.world import World
 
 
 def simulated(test):
-    """Runs `async def test(world, ...)` on a virtual clock, with the daemon started and the promises checked."""
+    """Runs `async def test(world, ...)` on a virtual clock, with a daemon, checking the promises."""
 
     @functools.wraps(test)
     def run(**fixtures):
