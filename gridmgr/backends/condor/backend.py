@@ -33,7 +33,14 @@ from gridmgr.model.remote import (
 
 _REASON = "by gridmanager"
 _NAP = 1.5  # a schedd sleeps for a second between the end of a job's input and its release
+_STOPPING = 60  # seconds for which a release waits for the end of the run that was held
 _ENDED = (JobStatus.REMOVED, JobStatus.COMPLETED)
+
+
+def _stops(copy: Copy) -> bool:
+    """A quiet schedd does not look for a slot for a job that was released before its shadow had gone."""
+    held_for = copy.number("ServerTime") - copy.number("EnteredCurrentStatus")
+    return copy.status == JobStatus.HELD and bool(copy.text("RemoteHost")) and 0 <= held_for < _STOPPING
 
 
 class CondorBackend:
@@ -87,18 +94,17 @@ class CondorBackend:
         return self._unless(statuses, (Phase.UNSTAGED, Phase.IDLE, Phase.RUNNING), "hold the job")
 
     def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
-        def released(handle: Handle, copies: Sequence[Copy]) -> Done:
-            starts = copies[0].number("NumJobStarts") if copies else 0
-            return Done(status=idle(handle.remote_id or "", starts))
-
-        found = self._copies.of(handles, ["NumJobStarts"])
+        found = self._copies.of(handles, ["NumJobStarts", "RemoteHost", "EnteredCurrentStatus", "ServerTime"])
+        ready = {h: copies for h, copies in zip(handles, found, strict=True) if not any(map(_stops, copies))}
         refusals = self._act(
-            handles, found, htcondor2.JobAction.Release, lambda status: status == JobStatus.HELD
+            list(ready), list(ready.values()), htcondor2.JobAction.Release, lambda s: s == JobStatus.HELD
         )
-        return [
-            refusal or released(handle, copies)
-            for refusal, handle, copies in zip(refusals, handles, found, strict=True)
-        ]
+        results: dict[Handle, Done | Failure] = {}
+        for (handle, copies), refusal in zip(ready.items(), refusals, strict=True):
+            starts = copies[0].number("NumJobStarts") if copies else 0
+            results[handle] = refusal or Done(status=idle(handle.remote_id or "", starts))
+        reason = f"Schedd {self._connection.name} is still stopping the job"
+        return [results.get(handle) or Failure(Severity.BUSY, Cause.REFUSED, reason) for handle in handles]
 
     def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         found = self._copies.of(handles)

@@ -83,10 +83,10 @@ class Copies:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def ads(self, constraint: str, projection: Sequence[str]) -> list[Any]:
+    def ads(self, constraint: str, projection: Sequence[str], limit: int = -1) -> list[Any]:
         ours = self._ours(constraint)
         names = list(projection)
-        return list(self._connection.ask("querying", lambda schedd: schedd.query(ours, names)))
+        return list(self._connection.ask("querying", lambda schedd: schedd.query(ours, names, limit=limit)))
 
     def where(self, constraint: str, projection: Sequence[str] = ()) -> list[Copy]:
         return [read(ad) for ad in self.ads(constraint, [*_NAMING, *projection])]

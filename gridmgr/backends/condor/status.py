@@ -44,6 +44,7 @@ _FIRST_LOOK = 900  # seconds; whatever is older is left to a poll
 _OVERLAP = 3  # a stamp can be a little older than the write that stores it
 _LONGEST_TEXT = 1000
 _LONGEST_VALUE = 16_000
+_MOST_WHOLE_ADS = 50  # in one answer, all of which the bindings hold in memory
 _MOST_CHIRPS = 100  # HTCondor's own default limit
 
 
@@ -110,11 +111,17 @@ class Statuses:
             return {}
         names = "|".join(re.escape(pattern).replace(r"\*", r"\w*") for pattern in patterns)
         has_one = string(f"(?:[[;]) *(?:{names}) = ")
-        chirps = {}
-        for ad in self._copies.ads(f'{among(ids)} && regexp({has_one}, string(self), "i")', []):
-            wanted = sorted(filter(re.compile(names, re.IGNORECASE).fullmatch, ad))[:_MOST_CHIRPS]
-            copy = read(ad, ["ClusterId", "ProcId", *wanted])
-            chirps[copy.id] = {name: copy.attrs[name.lower()] for name in wanted}
+        chirps, unseen = {}, set(ids)
+        while unseen:
+            chirping = f'{among(unseen)} && regexp({has_one}, string(self), "i")'
+            before = len(unseen)
+            for ad in self._copies.ads(chirping, [], _MOST_WHOLE_ADS):
+                wanted = sorted(filter(re.compile(names, re.IGNORECASE).fullmatch, ad))[:_MOST_CHIRPS]
+                copy = read(ad, ["ClusterId", "ProcId", *wanted])
+                chirps[copy.id] = {name: copy.attrs[name.lower()] for name in wanted}
+                unseen.discard(copy.id)
+            if before - len(unseen) < _MOST_WHOLE_ADS:
+                break
         return chirps
 
 

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import structlog
 from msgspec.structs import replace
@@ -90,6 +91,10 @@ class Client:
         if error:
             raise FailedError(error.severity, error.cause, error.reason)
         return result
+
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1000
 
     def accepted(self, jobs):
         """Submit, and return the jobs with their remote ids."""

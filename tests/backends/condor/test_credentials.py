@@ -30,10 +30,9 @@ def test_a_refused_token_is_named_and_a_renewed_one_works_at_once(secure_ce, iss
     token = secret(issuer.token("stranger"))
     with Client(secure_ce, knobs=KNOBS, token=token, proxy=secret(pki.proxy("alice").pem)) as client:
         for request in (client.ping, lambda: client.submit([job()])):
-            with pytest.raises(FailedError, match="secure@localhost.* refused the job's token: .") as raised:
+            with pytest.raises(FailedError, match=r"secure@localhost.* refused the job's token: .") as raised:
                 request()
             failure = raised.value.failure
-            print(failure)
             assert (failure.severity, failure.cause) == (Severity.OUTAGE, Cause.CREDENTIAL_REFUSED)
         write_secret(token, issuer.token("alice"), "alice")
         client.forward([job()])

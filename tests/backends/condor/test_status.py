@@ -3,9 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gridmgr.backends.condor.address import job_id
 from gridmgr.backends.condor.copies import among
 from gridmgr.backends.contract import Job
 from gridmgr.model.ads import quote
+from gridmgr.model.failures import Severity
 from gridmgr.model.remote import Done, Handle, Missing, Phase
 from tests.backends.condor.client import SUBMITTER, Client, handles, job, runnable, short_id, tagged
 from tests.lab.waiting import wait_until
@@ -58,6 +60,34 @@ def test_only_bounded_literals_of_the_chosen_attributes_come_back(ce):
         "Odd": '"\\377"',
         "ExitBySignal": "false",
     }
+
+
+def test_a_poll_never_holds_all_the_ads_in_memory(ce, alice):
+    """Together they have 40 MB, and chirps can be had only from whole ads."""
+    first = job()
+    jobs = alice.forward([job(folder=first.ad.string("Iwd")) for _ in range(400)])
+    ours = among(job_id(sent.handle.remote_id) for sent in jobs)
+    for name, raw in {"Ballast": quote("x" * 100_000), "ChirpProc": "ProcId", "JobRunCount": "1"}.items():
+        ce.schedd.edit(ours, name, raw)
+    with Client(ce) as client:
+        client.poll(handles(jobs[:1]))
+        before = client.peak_megabytes()
+        statuses = client.poll(handles(jobs))
+        assert client.peak_megabytes() < before + 25
+    assert [status.attrs["ChirpProc"] for status in statuses] == [str(proc) for proc in range(400)]
+    assert alice.cancel(handles(jobs)) == [Done()] * len(jobs)
+
+
+def test_a_release_waits_for_the_end_of_the_run_that_was_held(ce, alice):
+    script = "trap '' TERM; touch started; while [ -e started ]; do sleep 0.2; done"
+    jobs = alice.forward([runnable(script)])
+    started = wait_until(lambda: next(ce.dir.glob("execute/**/started"), None))
+    alice.suspend(handles(jobs))
+    assert alice.resume(handles(jobs))[0].severity is Severity.BUSY
+    started.unlink()
+    wait_until(lambda: isinstance(alice.resume(handles(jobs))[0], Done))
+    alice.wait_for(jobs, Phase.RUNNING)
+    alice.cancel(handles(jobs))
 
 
 def test_holds_and_releases_go_both_ways(ce, alice):
