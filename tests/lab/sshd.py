@@ -19,7 +19,6 @@ CONFIG = """\
 ListenAddress 127.0.0.1:{port}
 HostKey {dir}/host_key
 PidFile none
-AllowUsers {account}
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 UsePAM no
@@ -61,7 +60,7 @@ class Sshd:
         self.listener = None
         Path("/run/sshd").mkdir(exist_ok=True)
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", self.dir / "host_key"], check=True)
-        (self.dir / "config").write_text(CONFIG.format(dir=self.dir, port=PORT, account=self.account))
+        (self.dir / "config").write_text(CONFIG.format(dir=self.dir, port=PORT))
         shell(self.account, INSTALL, FT_GAHP)
         shutil.rmtree("/home/alice/.ssh", ignore_errors=True)
         self.add_key("alice", ".ssh/id_ed25519")
@@ -72,6 +71,12 @@ class Sshd:
 
     def __exit__(self, *_):
         self.stop()
+
+    def add_account(self, name):
+        """Another account for alice to log in as."""
+        subprocess.run(["useradd", "-m", "-p", "*", "-s", "/bin/bash", name], check=True)
+        shell(name, INSTALL, FT_GAHP)
+        shell(name, "cat >.ssh/authorized_keys", shell(self.account, "cat .ssh/authorized_keys"))
 
     def add_key(self, user, path, passphrase=""):
         make = f"mkdir -pm 700 .ssh; rm -f {path}; ssh-keygen -qt ed25519 -N '{passphrase}' -f {path}"
