@@ -67,7 +67,9 @@ def test_a_refused_job_is_held_with_slurms_words_and_leaves_no_sandbox(batch_sit
     reason = refused.wait_for(HELD)["HoldReason"]
     assert reason.startswith("submission command failed (exit code = 1)")
     assert "invalid partition" in reason
-    assert lacking.wait_for(lambda ad: ad.get("NumSystemHolds"))["HoldReason"].startswith("File stage-in failed")
+    assert lacking.wait_for(lambda ad: ad.get("NumSystemHolds"))["HoldReason"].startswith(
+        "File stage-in failed"
+    )
     refused.wait_for(lambda ad: ad["Managed"] == "Schedd")
     assert not list(sshd.sandbox_root.glob(f"*/*/*_{batch_site.local.port}_*_{refused.id}_*"))
     refused.edit("BatchQueue", '"main"')

@@ -64,6 +64,12 @@ class BatchBackend:
     def recover(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
         self._blahp.connect()
         found = self._search.find(handles)
+        unsent = [
+            h for h, f in zip(handles, found, strict=True) if isinstance(f, Missing) and f.never_started
+        ]
+        # Their files may have arrived. A note stays where it is the only proof.
+        self.clean([handle for handle in unsent if self._journal.covers(handle)])
+        self._delete_files([copy_id(handle) for handle in unsent if not self._journal.covers(handle)])
         seen = iter(self._observer.statuses([copy for copy in found if isinstance(copy, CopyId)]))
         return [next(seen) if isinstance(copy, CopyId) else copy for copy in found]
 
@@ -105,17 +111,12 @@ class BatchBackend:
         return [results.get(handle) or cleaned.get(handle, Done()) for handle in handles]
 
     def clean(self, handles: Sequence[Handle]) -> list[Done | Failure]:
-        if not (copies := [copy_id(handle) for handle in handles]):
-            return []
-        self._blahp.connect()
-        beside = [path for copy in copies for path in self._leftovers(copy)]
-        script = f"printf '%s\\0' {shlex.join(beside)} | xargs -0 rm -rf --\n" if beside else ""
-        outcome = self._host.run(script + self._files.removal(copies))
-        stuck = Failure(Severity.RETRY, Cause.REFUSED, f"Failed to remove the sandbox: {outcome.errors}")
+        copies = [copy_id(handle) for handle in handles]
+        failures = self._delete_files(copies)
         for copy in copies:
-            if copy.sandbox not in outcome.lines:
+            if copy not in failures:
                 self._journal.forget(copy.sandbox)
-        return [stuck if copy.sandbox in outcome.lines else Done() for copy in copies]
+        return [failures.get(copy, Done()) for copy in copies]
 
     def refresh_proxy(self, jobs: Sequence[Job]) -> list[Done | Failure]:
         self._blahp.connect()
@@ -170,6 +171,16 @@ class BatchBackend:
             time.sleep(pause if dying else 0)
             dying = self._observer.listed_as_active(dying)
         return troubles | {copy.sandbox: _STOPPING for copy in dying}
+
+    def _delete_files(self, copies: list[CopyId]) -> dict[CopyId, Failure]:
+        if not copies:
+            return {}
+        self._blahp.connect()
+        beside = [path for copy in copies for path in self._leftovers(copy)]
+        script = f"printf '%s\\0' {shlex.join(beside)} | xargs -0 rm -rf --\n" if beside else ""
+        outcome = self._host.run(script + self._files.removal(copies))
+        stuck = Failure(Severity.RETRY, Cause.REFUSED, f"Failed to remove the sandbox: {outcome.errors}")
+        return dict.fromkeys((copy for copy in copies if copy.sandbox in outcome.lines), stuck)
 
     def _leftovers(self, copy: CopyId) -> list[str]:
         attempt = self._journal.read(copy.sandbox)

@@ -92,12 +92,13 @@ class _Receiver:
     def receive(self, child: Child) -> None:
         stream = _Metered(child)
         with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r|", bufsize=_CHUNK) as archive:
-            for count, member in enumerate(archive):
+            for count, member in enumerate(iter(archive.next, None)):
+                archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
                 if count >= self._most:
                     raise ValueError(f"more than {MOST_ENTRIES} output files")
                 if member.issparse() or len(member.name) > 4096 or member.pax_headers:
                     raise ValueError(f"{member.name[:200]!r} is not a plain entry")
-                stream.allowance = _LARGEST_HEADER + member.size
+                stream.allowance = _LARGEST_HEADER + (member.size if member.isreg() else 0)
                 try:
                     self._save(archive, member)
                 except OSError as error:

@@ -21,7 +21,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     folder: str = ""  # blahp's Iwd
     searchable: bool = True
     blahp_id: str = ""
-    refused: bool = False  # the batch system said no, so there is no copy
+    no_copy: bool = False  # it has not been sent, or provably made none
     absent_since: float = 0  # when a search first found no copy
 
 

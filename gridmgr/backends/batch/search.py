@@ -55,7 +55,7 @@ class Search:
             return Attempt(sent_at=earliest, intent_at=handle.intent_at)
         if attempt.blahp_id:
             return copy._replace(blahp=attempt.blahp_id)
-        return _never_started(copy) if attempt.refused else attempt
+        return _never_started(copy) if attempt.no_copy else attempt
 
     def _search(self, doubts: dict[CopyId, Attempt]) -> dict[CopyId, Found]:
         # In this order: a submit that had ended before the listing was made is in it, or made no job.
@@ -63,10 +63,9 @@ class Search:
         if not self._slurm or (listing := self._slurm.listing()) is None:
             return {copy: _in_doubt(copy) for copy in doubts}
         unnamed = not all(attempt.name for attempt in doubts.values())
-        candidates = [job for job, record in listing.items() if unnamed and record.state != "CANCELLED"]
+        candidates = [job for job, record in listing.items() if unnamed and "bl_" in record.names]
         folders = self._slurm.job_directories(candidates) if candidates else {}
-        # An ended job has no script any more, and any of blahp's could be the one.
-        unread = any("bl_" in listing[job].names for job in candidates if job not in folders)
+        unread = any(job not in folders for job in candidates)  # any of those could be the one
         memory, now = self._slurm.memory(), time.time()
         found: dict[CopyId, Found] = {}
         for copy, attempt in doubts.items():
@@ -83,7 +82,7 @@ class Search:
         if busy or not attempt.absent_since:
             self._journal.write(copy.sandbox, replace(attempt, absent_since=0 if busy else now))
         elif now >= attempt.absent_since + SETTLE:
-            self._journal.write(copy.sandbox, replace(attempt, refused=True))
+            self._journal.write(copy.sandbox, replace(attempt, no_copy=True))
             return _never_started(copy)
         return _UNDER_WAY
 

@@ -113,8 +113,10 @@ class Slurm:
 
     def memory(self) -> float:
         """For how many seconds an ended job stays in the listing."""
-        shown = "\n".join(self._run("slurm scontrol show config").lines)
-        age = re.search(r"^MinJobAge\s*=\s*([0-9]{1,9})", shown, re.MULTILINE)
+        shown = self._run("slurm scontrol show config")
+        if shown.code:
+            raise outage(f"slurm does not answer: {shown.errors}")
+        age = re.search(r"^MinJobAge\s*=\s*([0-9]{1,9})", "\n".join(shown.lines), re.MULTILINE)
         return (int(age[1]) or float("inf")) if age else 0
 
     def job_directories(self, jobs: Iterable[str]) -> dict[str, str]:

@@ -65,6 +65,8 @@ class Submission:
                 self._results[place] = request
             else:
                 self._requests[place] = request
+                # So that a clean-up knows where to look, should it never be sent.
+                self._journal.write(request.copy.sandbox, replace(request.attempt, no_copy=True))
         places = list(self._requests)
         for place, failure in zip(places, self._files.deliver([jobs[p] for p in places]), strict=True):
             if failure:
@@ -98,7 +100,7 @@ class Submission:
                 self._halt = self._halt or Failure(Severity.BUSY, Cause.REFUSED, reason)
                 doubts = True
             else:
-                self._journal.write(copy.sandbox, replace(attempt, refused=True))
+                self._journal.write(copy.sandbox, replace(attempt, no_copy=True))
                 self._results[place] = self._refusal(reply)
         if doubts:
             self._blahp.close()  # a search waits until the blahpd that had the request is gone
@@ -115,10 +117,11 @@ class Submission:
             yield place, ("BLAH_JOB_SUBMIT", request.text)
 
     def _refusal(self, reply: Reply) -> Failure:
-        if _NOT_REACHED.search(reply.message) or _NO_ROOM.search(reply.message):
-            self._halt = Failure(Severity.BUSY, Cause.REFUSED, reply.message)
+        if _NOT_REACHED.search(reply.message):
+            self._halt = Failure(Severity.BUSY, Cause.UNREACHABLE, reply.message)
             return self._halt
-        return Failure(Severity.FINAL, Cause.REFUSED, reply.message)
+        severity = Severity.BUSY if _NO_ROOM.search(reply.message) else Severity.FINAL
+        return Failure(severity, Cause.REFUSED, reply.message)
 
     def _check_for_outage(self) -> None:
         """A refusal holds a job only if the batch system is up."""

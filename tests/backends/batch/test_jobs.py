@@ -133,7 +133,7 @@ def test_requests_and_ce_requirements_reach_slurm(local, slurm, cleanup):
     expected = {"Partition": "closed", "Account": "physics", "TimeLimit": "01:30:00", "NumTasks": "2"}
     expected |= {"MinMemoryNode": "700M", "Comment": "red-7", "Nice": "5"}
     assert {name: shown[name] for name in expected} == expected
-    assert slurm.show(nested.handle.remote_id)["Comment"].startswith("blue")
+    assert slurm.show(nested.handle.remote_id)["Comment"] == "blue-700"
     assert local.settled("cancel", listed.handle, nested.handle) == [Done(), Done()]
 
 

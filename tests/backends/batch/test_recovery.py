@@ -57,6 +57,14 @@ def _cancelled(slurm, before):
     return sum(state == "CANCELLED" != before.get(job) for job, state in slurm.jobs().items())
 
 
+def test_a_submit_that_made_no_copy_leaves_no_sandbox(remote, sshd):
+    job = remote.job(BatchQueue="nowhere")
+    remote.submit([job])
+    assert sshd.sandbox(job.handle.remote_id)
+    assert all(map(never_started, remote.recover([job.handle]) + remote.recover([job.handle])))
+    assert not sshd.sandbox(job.handle.remote_id)
+
+
 def test_a_reply_that_sbatch_lost_is_no_refusal(backend, slurm):
     job = backend.job(Args="lab-lose-reply")
     (failure,) = backend.submit([job])
@@ -77,6 +85,10 @@ def test_without_its_notes_it_finds_a_copy_by_its_script_or_holds(local, slurm):
     assert found.remote_id == started.handle.remote_id
     assert never_started(absent)
     assert (unknown.never_started, "cannot say whether it ran" in unknown.detail) == (False, True)
+
+    slurm.remove(found.remote_id)
+    shutil.rmtree(local.folder / "batch/submits")
+    assert not never_started(local.settled("recover", stocks[0])[0])
 
 
 def test_a_batch_system_that_cannot_be_searched_is_never_asked_twice(slurm, sshd, make_driver):
