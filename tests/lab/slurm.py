@@ -136,9 +136,14 @@ class Slurm:
     @contextmanager
     def stopped(self):
         self.stop()
+        config = Path("/etc/slurm/slurm.conf")
+        patient = config.read_text()
+        # Clients try to connect for twice this time.
+        config.write_text(patient.replace("MessageTimeout=5", "MessageTimeout=1"))
         try:
             yield
         finally:
+            config.write_text(patient)
             self.start()
 
     @contextmanager

@@ -3,8 +3,13 @@
 import fcntl
 import os
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
+
+# A submit script outlives its blahpd. If these were deleted under it, it could send a job without its files.
+SUBMIT_FILES = ("bl_*", "*FileList*", "ce-req-file-*")
+_LONGEST_SUBMIT = 3600
 
 
 class Scratch:
@@ -21,15 +26,22 @@ class Scratch:
             for other in parent.iterdir():
                 with suppress(BlockingIOError, FileNotFoundError):
                     os.close(_locked(other))
-                    shutil.rmtree(other, ignore_errors=True)
+                    _discard(other)
             self.path.mkdir()
             self._lock = _locked(self.path)
         finally:
             os.close(turn)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(FileNotFoundError):
+            _discard(self.path)
         os.close(self._lock)
+
+
+def _discard(folder: Path) -> None:
+    submitting = any(any(folder.glob(pattern)) for pattern in SUBMIT_FILES)
+    if not submitting or time.time() - folder.stat().st_mtime > _LONGEST_SUBMIT:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _locked(folder: Path, *, wait: bool = False) -> int:

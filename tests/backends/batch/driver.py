@@ -11,7 +11,7 @@ from pathlib import Path
 import htcondor2
 import psutil
 
-from gridmgr.backends.batch import BatchBackend
+from gridmgr.backends.batch import BatchBackend, search
 from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import Ad, quote
 from gridmgr.model.failures import FailedError, Failure, Severity
@@ -56,6 +56,7 @@ def _serve(pipe, resource, folder, knobs, env):
     os.setgid(account.pw_gid)
     os.setuid(account.pw_uid)
     os.environ.update(env)
+    search.SETTLE = 0.5
     for name, value in knobs.items():
         htcondor2.param[name] = value
     backend = BatchBackend(Resource("batch", resource), Access(None, None, folder))
@@ -155,7 +156,7 @@ class Driver:
             results.update(zip(waiting, getattr(self, method)(waiting), strict=True))
             return not any(map(is_busy, results.values()))
 
-        wait_until(ask, lambda: f"{method} settles, but {results}", interval=1)
+        wait_until(ask, lambda: f"{method} settles, but {results}", interval=0.5)
         return [results[handle] for handle in handles]
 
 

@@ -61,9 +61,8 @@ def tools(tmp_path, monkeypatch):
     tools.answer(ping="0 No\\ error")
     (tmp_path / "libexec").mkdir()
     (tmp_path / "libexec/blah_load_config.sh").write_text(f"slurm_binpath={tmp_path}/\n")
-    monkeypatch.setattr(
-        htcondor2, "param", {"BATCH_GAHP": f"{tmp_path}/blahpd", "BLAHPD_LOCATION": str(tmp_path)}
-    )
+    knobs = {"BATCH_GAHP": f"{tmp_path}/blahpd", "BLAHPD_LOCATION": str(tmp_path), "SPOOL": str(tmp_path)}
+    monkeypatch.setattr(htcondor2, "param", knobs)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     return tools
 
