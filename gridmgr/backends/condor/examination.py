@@ -1,7 +1,10 @@
 """The way to an HTCondor CE, step by step."""
 
+import os
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,25 +16,25 @@ from gridmgr.model.failures import FailedError
 from gridmgr.model.inquiry import Check
 
 COLLECTOR_PORT = 9618
-_STEPS = (
-    Step(
-        "collector",
-        "Error locating schedd .* does not answer",
-        "it answers",
-        "Check the port: an HTCondor-CE listens on 9619. Its ALLOW_READ must include this host.",
-    ),
-    Step(
-        "schedd",
-        "Error locating schedd",
-        "the collector knows it",
-        "`condor_status -schedd -pool POOL` lists them.",
-    ),
-    Step(
-        "schedd connection",
-        r"Error connecting to schedd \S+ (?!it refused)",
-        "the schedd answers",
-        "The collector knows the schedd, but it is down or frozen, or a firewall hides its address.",
-    ),
+_COLLECTOR = Step(
+    "collector",
+    "does not answer|a query fails",
+    "it answers",
+    "Check the port: an HTCondor-CE's collector listens on 9619.",
+)
+_SCHEDD = Step(
+    "schedd",
+    "Error locating schedd",
+    "the collector knows it",
+    "`condor_status -schedd -pool POOL` lists them.",
+)
+_SCHEDD_CONNECTION = Step(
+    "schedd connection",
+    r"Error connecting to schedd \S+ (?!it refused)",
+    "the schedd answers",
+    "The collector knows the schedd, but it is down or frozen, or a firewall hides its address.",
+)
+_SECURITY = (
     Step(
         "trust",
         "not trusted",
@@ -40,19 +43,21 @@ _STEPS = (
     ),
     Step(
         "authentication",
-        "AUTHENTICATE:",
+        "AUTHENTICATE:|authentication failed|@unmapped",
         "the CE knows who we are",
-        "Give a current token or proxy that the CE maps, and have SCITOKENS or SSL in "
+        "Give a --token or --proxy that the CE maps to an account, and have SCITOKENS or SSL in "
         "SEC_CLIENT_AUTHENTICATION_METHODS.",
     ),
     Step(
         "authorisation",
         "it refused",
         "the CE lets us submit",
-        "Ask the CE's administrator to map this identity to an account that is in ALLOW_WRITE.",
+        "Ask the CE's administrator to put this identity in ALLOW_READ and ALLOW_WRITE.",
     ),
 )
-_DISTRUST = ("Error with certificate", "certificate verify failed", "does not match", "Unable to match")
+_DISTRUST = re.compile(r"certificate verify failed|(does not|Unable to) match.*")
+_DENIED = re.compile(r'"DENIED" from server for user (\S{1,200}) using method (\w{1,20})')
+_FAILED_METHOD = re.compile(r"AUTHENTICATE: method \d+ \((\w+)\) failed")
 
 
 def examine(connection: Connection) -> Iterator[Check]:
@@ -63,22 +68,39 @@ def examine(connection: Connection) -> Iterator[Check]:
     except ValueError as error:
         yield Check("name", False, f"{pool} is not HOST[:PORT]: {error}", "Correct the resource.")
         return
-    if (yield from reach(host, port)):
-        yield from by_error(lambda: _check(connection), _STEPS)
+    if not (yield from reach(host, port)):
+        return
+    # The collector can turn us away too, but that it does not says nothing about the schedd.
+    steps = (_COLLECTOR, *_SECURITY, _SCHEDD)
+    for check in by_error(partial(_explained, lambda: connection.location, "collector"), steps):
+        if not check.passed or check.step in (_COLLECTOR.name, _SCHEDD.name):
+            yield check
+        if not check.passed:
+            return
+    yield from by_error(partial(_explained, connection.check, "schedd"), (_SCHEDD_CONNECTION, *_SECURITY))
 
 
-def _check(connection: Connection) -> None:
+def _explained(attempt: Callable[[], object], daemon: str) -> None:
     """Only the bindings' log tells a certificate that we refuse from a credential that the CE refuses."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         htcondor2.param["TOOL_LOG"], htcondor2.param["TOOL_DEBUG"] = str(log), "D_SECURITY"
         htcondor2.enable_log()
         try:
-            connection.check()
+            attempt()
         except FailedError as error:
-            lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+            reason = _reason(log.read_text(errors="replace") if log.exists() else "", daemon) or str(error)
+            raise FailedError(error.failure.severity, error.failure.cause, reason) from None
+        finally:  # the bindings end the process if their log's folder goes
+            htcondor2.param["TOOL_LOG"] = os.devnull
+            htcondor2.enable_log()
 
-            if line := next((line for line in lines if any(sign in line for sign in _DISTRUST)), None):
-                reason = f"The CE's certificate is not trusted: {line.split(' ', 2)[-1][:300]}"
-                raise FailedError(error.failure.severity, error.failure.cause, reason) from None
-            raise
+
+def _reason(log: str, daemon: str) -> str:
+    if distrust := _DISTRUST.search(log):
+        return f"The {daemon}'s certificate is not trusted: {distrust[0][:300]}"
+    if denied := _DENIED.search(log):
+        return f"The {daemon} takes us for {denied[1]} (by {denied[2]}), and it refused that identity"
+    if methods := dict.fromkeys(_FAILED_METHOD.findall(log)) if "AUTHENTICATE:1003" in log else None:
+        return f"The {daemon} does not know us: authentication failed with {', '.join(methods)}"
+    return ""

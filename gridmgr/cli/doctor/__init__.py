@@ -1,12 +1,17 @@
 """`gridmgr doctor`. It needs no daemon."""
 
 import json
+from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
 from gridmgr.cli.asking import json_option, offer, plain
-from gridmgr.cli.configured import chosen_schedd
+from gridmgr.cli.configured import chosen_schedd, load_configuration
+
+if TYPE_CHECKING:
+    from gridmgr.model.inquiry import Check
 
 _FILE = click.Path(readable=False, resolve_path=True)
 
@@ -37,16 +42,11 @@ def doctor(
     import msgspec
 
     from gridmgr.cli import tables
-    from gridmgr.cli.doctor import host, remote
     from gridmgr.cli.doctor.apart import run_apart
 
     if (proxy or token) and not resource:
         raise click.UsageError("--proxy and --token are for a RESOURCE")
-    schedd = chosen_schedd()
-    if resource:
-        steps = partial(remote.checks, schedd, " ".join(resource), proxy or "", token or "")
-    else:
-        steps = partial(host.checks, schedd)
+    steps = partial(_checks, chosen_schedd(), " ".join(resource), proxy or "", token or "")
     checks = list(run_apart(steps, timeout))
     passed = all(check.passed for check in checks)
     if as_json:
@@ -59,3 +59,19 @@ def doctor(
         ]
         tables.display(tables.table(["", "CHECK", "RESULT~"], rows))
     click.get_current_context().exit(0 if passed else 1)
+
+
+def _checks(schedd: str, resource: str, proxy: str, token: str) -> Iterator["Check"]:
+    from gridmgr.cli.doctor.apart import IfSilent
+    from gridmgr.model.inquiry import Check
+
+    yield IfSilent("configuration", False, "reading it", "Look for a command in it that hangs.")
+    # The bindings read the configuration as they are imported.
+    from gridmgr.cli.doctor import host, remote
+    from gridmgr.settings.config import ConfigError
+
+    try:
+        load_configuration(schedd)
+        yield from remote.checks(resource, proxy, token) if resource else host.checks()
+    except ConfigError as error:
+        yield Check("configuration", False, str(error), "Change that setting.")

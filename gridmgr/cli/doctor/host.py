@@ -21,7 +21,7 @@ from gridmgr.model.wording import count
 from gridmgr.process.root import accounts, trust
 from gridmgr.process.root.accounts import Account
 from gridmgr.settings import config
-from gridmgr.settings.read import read_settings, require_stand_in
+from gridmgr.settings.read import read_settings
 from gridmgr.settings.snippet import is_stand_in
 from gridmgr.workers import queue, selection
 from gridmgr.workers.context import Context
@@ -29,25 +29,25 @@ from gridmgr.workers.context import Context
 _SNIPPET_FIX = "Put the output of `gridmgr condor-config` last in config.d, and run `condor_reconfig`."
 
 
-def checks(schedd: str) -> Iterator[Check]:
-    yield IfSilent("configuration", False, "reading it", "Look for a command in it that hangs.")
-    try:
-        config.load(schedd)
-        settings, daemon = read_settings(), accounts.daemon_account()
-    except config.ConfigError as error:
-        yield Check("configuration", False, str(error), "Change that setting.")
+def checks() -> Iterator[Check]:
+    settings, daemon = read_settings(), accounts.daemon_account()
+    spool = Path(config.text("SPOOL"))
+    if os.geteuid() and spool.exists() and spool.stat().st_uid != os.geteuid():
+        detail = f"{spool} is not {daemon.name}'s, so {daemon.name} cannot check this pool"
+        yield Check("account", False, detail, "Run this as root, or as the owner of a personal pool.")
         return
     yield Check("configuration", True, f"schedd {settings.schedd_name}; the core runs as {daemon.name}")
     context = Context(DAEMON, settings, Path())
     yield _snippet(context)
     yield _permissions(daemon)
     yield _state_folder(settings, daemon)
-    yield _daemon(settings)
+    running = _daemon(settings)
     # From here on it sees what the core would see.
     accounts.become(daemon)
     yield _queue_log(settings, daemon)
     yield IfSilent("schedd", False, "the local schedd", "It is frozen or overloaded: see SchedLog.")
     yield from _schedd(context, daemon)
+    yield running  # last, since every other fault comes before it
 
 
 def _passes(step: str, test: Callable[[], None], success: str, fix: str) -> Check:
@@ -65,8 +65,9 @@ def _keeps_apart(expression: str, context: Context) -> bool:
 
 def _snippet(context: Context) -> Check:
     def test() -> None:
-        require_stand_in()
-        if not os.access(program := config.text("GRIDMANAGER"), os.X_OK):
+        if not is_stand_in(program := config.text("GRIDMANAGER")):
+            raise config.bad_value("GRIDMANAGER", f"is {program}: the snippet is missing or overridden")
+        if not os.access(program, os.X_OK):
             raise config.bad_value("GRIDMANAGER", f"names {program}, which is missing or cannot be run")
         if not _keeps_apart(config.text("GRIDMANAGER_SELECTION_EXPR"), context):
             raise config.bad_value("GRIDMANAGER_SELECTION_EXPR", "does not keep gridmgr's jobs apart")
@@ -122,7 +123,7 @@ def _queue_log(settings: Settings, daemon: Account) -> Check:
     try:
         open(settings.queue_log, "rb").close()
     except OSError as error:
-        fix = "Run this as whoever starts the daemon. SPOOL and JOB_QUEUE_LOG must be the schedd's own."
+        fix = "Start the schedd if it has never run. SPOOL and JOB_QUEUE_LOG must be the schedd's own."
         return Check(
             "queue log", False, f"{daemon.name} cannot read {settings.queue_log}: {error.strerror}", fix
         )
@@ -146,6 +147,7 @@ def _schedd(context: Context, daemon: Account) -> Iterator[Check]:
 
 def _rights(daemon: Account) -> Check:
     location = htcondor2.Collector().locate(htcondor2.DaemonType.Schedd)
+    htcondor2.param["SEC_CLIENT_AUTHENTICATION"] = "REQUIRED"  # as it is for a write to the queue
     try:
         reply = htcondor2.ping(location, "WRITE")
     except htcondor2.HTCondorException:

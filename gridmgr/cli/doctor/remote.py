@@ -13,15 +13,12 @@ from gridmgr.cli.resources import resource_of
 from gridmgr.model.failures import FailedError
 from gridmgr.model.inquiry import Check
 from gridmgr.model.wording import relative
-from gridmgr.settings import config
 from gridmgr.workers.credentials.files import read_proxy, read_token
 
 _READERS = {"proxy": read_proxy, "token": read_token}
 
 
-def checks(schedd: str, text: str, proxy: str, token: str) -> Iterator[Check]:
-    yield IfSilent("configuration", False, "reading it", "Look for a command in it that hangs.")
-    config.load(schedd)
+def checks(text: str, proxy: str, token: str) -> Iterator[Check]:
     try:
         resource = resource_of(text)
     except FailedError as error:
