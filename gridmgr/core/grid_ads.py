@@ -8,7 +8,7 @@ import structlog
 from gridmgr.core.endpoints.directory import Endpoints
 from gridmgr.core.endpoints.endpoint import Endpoint
 from gridmgr.core.runtime import Runtime
-from gridmgr.model.ads import JobStatus, quote
+from gridmgr.model.ads import Ad, JobStatus, quote
 from gridmgr.model.calls import Advertise
 from gridmgr.model.failures import FailedError, WorkerLostError
 from gridmgr.model.host import DAEMON, SELECTED
@@ -18,6 +18,8 @@ log = structlog.get_logger()
 TICK = 5
 DEADLINE = 60
 _PING_FAILED = "1"
+_CREDENTIAL = ("x509userproxysubject", "x509UserProxyFQAN", "ScitokensFile")
+_LONGEST_TEXT = 1000
 
 
 class GridAds:
@@ -25,6 +27,7 @@ class GridAds:
         self._runtime = runtime
         self._endpoints = endpoints
         self._sent: dict[Endpoint, tuple[float, float]] = {}  # when, and its down_since then
+        self._keys: dict[Endpoint, dict[str, str]] = {}  # they outlast the jobs that they were read from
 
     async def run(self) -> None:
         while True:
@@ -36,7 +39,7 @@ class GridAds:
             if not due and not retired:
                 continue
             try:
-                call = Advertise([self._ad(each) for each in due], [self._key(each) for each in retired])
+                call = Advertise([self._ad(each) for each in due], [self._keys.pop(each) for each in retired])
                 await self._runtime.call(DAEMON, call, DEADLINE)
             except (FailedError, WorkerLostError) as error:
                 log.warning("Grid ads not sent", reason=str(error))
@@ -46,20 +49,22 @@ class GridAds:
         outdated = now - sent_at >= self._runtime.settings.collector_update_interval
         return outdated or down_since != endpoint.link.breaker.down_since
 
-    def _key(self, endpoint: Endpoint) -> dict[str, str]:
+    def _key(self, endpoint: Endpoint, job: Ad) -> dict[str, str]:
         identity = endpoint.link.identity
         return {
             "MyType": '"Grid"',
             "HashName": quote(f"{endpoint.link.resource.name}#{identity.credential}"),
             "ScheddName": quote(self._runtime.settings.schedd_name),
-            "Owner": quote(identity.user or ""),
+            "Owner": quote(job.string("User") or identity.user or ""),
             "GridmanagerSelectionValue": quote(SELECTED),
         }
 
     def _ad(self, endpoint: Endpoint) -> dict[str, str]:
         breaker, admission = endpoint.link.breaker, endpoint.admission
         statuses = Counter(task.ad.integer("JobStatus") for task in endpoint.tasks if task.queued)
-        ad = self._key(endpoint) | {
+        job = next((task.ad for task in endpoint.tasks if task.queued), Ad())
+        ad = {name: quote(text[:_LONGEST_TEXT]) for name in _CREDENTIAL if (text := job.string(name))}
+        ad |= self._keys.setdefault(endpoint, self._key(endpoint, job)) | {
             "Name": quote(endpoint.link.resource.name),
             "NumJobs": str(statuses.total()),
             "JobLimit": str(admission.limit),
@@ -70,6 +75,6 @@ class GridAds:
         }
         if breaker.down_since and breaker.failure:
             ad["GridResourceUnavailableTime"] = str(int(breaker.down_since))
-            ad["GridResourceUnavailableReason"] = quote(breaker.failure.reason[:1000])
+            ad["GridResourceUnavailableReason"] = quote(breaker.failure.reason[:_LONGEST_TEXT])
             ad["GridResourceUnavailableReasonCode"] = _PING_FAILED
         return ad

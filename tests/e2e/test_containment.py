@@ -78,7 +78,7 @@ def test_a_killed_or_hung_worker_costs_only_a_retry(faulty_site, gate):
 def test_a_job_that_loses_its_sandbox_and_proxy_is_held_and_can_be_removed(make_site, authority):
     site = make_site()
     files = {"proxy": authority.proxy().pem}
-    victim = site.submit("x509userproxy = proxy", script=SLEEPER, files=files)
+    victim = site.submit("x509userproxy = proxy\njob_lease_duration = 600", script=SLEEPER, files=files)
     victim.wait_for(RUNNING)
     site.kill_gridmgr()
     shutil.rmtree(victim.folder)
