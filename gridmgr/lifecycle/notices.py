@@ -36,6 +36,8 @@ def next_notice(job: Job, ad: Ad, now: float) -> Step | None:
     if not job.goal_logged and job.goal is not Goal.REMOVE:
         reason = f"held: {ad.string('HoldReason')}" if job.goal is Goal.HOLD else "completed"
         return _notice(replace(job, goal_logged=True), reason, announce(ad, job.goal, now))
+    if not job.goal_logged and (run_time := end_of_run(ad, now)[0]):
+        return _notice(replace(job, goal_logged=True), "", Save((run_time,)))  # accounting reads it
     if job.goal is not Goal.HOLD and (
         now >= job.leave_at or (job.state is State.GM_DELETE and not job.leaving)
     ):

@@ -77,6 +77,8 @@ def forget_copy(ad: Ad, now: float, *, recheck: bool) -> Save:
     attrs = cleared(ad, "GridJobStatus", "DelegatedProxyExpiration", "JobLeaseExpiration") | ended
     if ad.integer("LastRemoteStatusUpdate"):
         attrs["LastRemoteStatusUpdate"] = "0"
+        if not ad.has("CurrentStatusUnknown"):
+            attrs["CurrentStatusUnknown"] = "false"
     running = ad.integer("JobStatus") == JobStatus.RUNNING
     stages = (
         {DISCARD: "true"},

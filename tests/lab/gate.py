@@ -18,6 +18,7 @@ class Gate:
         self._starts.chmod(0o666)
         self._lock = self._starts.open()
         fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self.wait = f"flock -s {self._starts} true"  # for a script of the test's own
         self.script = f'#!/bin/sh\necho "$1" >> {self._starts}\nexec flock -s {self._starts} echo ran "$1"\n'
 
     def submit(self, site, count=1, extra="", **options):

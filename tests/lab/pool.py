@@ -247,6 +247,7 @@ class Pool:
         folder = new_folder(user, {"job.sub": description, **(files or {})})
         self.job_folders.append(folder)
         command = ("condor_submit", "-terse", *flags, "job.sub")
+        env = {"PWD": str(folder), **(env or {})}
         ranges = self.run(*command, user=user, cwd=folder, env=env, timeout=10 * PATIENCE).stdout
         return [
             Job(self, int(cluster), proc, folder, user)

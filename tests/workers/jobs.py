@@ -55,7 +55,8 @@ def mailbox(folder):
 
 
 def letters(folder):
-    return [path.read_text() for path in folder.glob("*.letter")]
+    """Those about jobs: a schedd also reports its starts."""
+    return [text for path in folder.glob("*.letter") if "Condor Job" in (text := path.read_text())]
 
 
 def numbers(path):

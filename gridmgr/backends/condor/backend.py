@@ -107,11 +107,18 @@ class CondorBackend:
         return [results.get(handle) or Failure(Severity.BUSY, Cause.REFUSED, reason) for handle in handles]
 
     def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
+        """A completed copy is let go instead, so that the CE's history and accounting keep its exit."""
         found = self._copies.of(handles)
-        refusals = self._act(
-            handles, found, htcondor2.JobAction.Remove, lambda status: status != JobStatus.REMOVED
-        )
-        return [refusal or Done() for refusal in refusals]
+        completed = [
+            handle
+            for handle, copies in zip(handles, found, strict=True)
+            if any(copy.status == JobStatus.COMPLETED for copy in copies)
+        ]
+        cleaned = dict(zip(completed, self.clean(completed), strict=True))
+        refusals = self._act(handles, found, htcondor2.JobAction.Remove, lambda status: status not in _ENDED)
+        return [
+            refusal or cleaned.get(handle, Done()) for refusal, handle in zip(refusals, handles, strict=True)
+        ]
 
     def clean(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         return self._edit(handles, "LeaveJobInQueue", "false")

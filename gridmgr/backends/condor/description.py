@@ -29,6 +29,7 @@ _NEUTRAL = {
     **dict.fromkeys(("Requirements", "Arguments", "Environment", "FileSystemDomain"), UNDEFINED),
     **dict.fromkeys(("ShouldTransferFiles", "WhenToTransferOutput"), UNDEFINED),
     **dict.fromkeys(("ImageSize", "ExecutableSize", "DiskUsage", "TransferInputSizeMB"), UNDEFINED),
+    **dict.fromkeys(("StreamIn", "StreamOut", "StreamErr", "CondorPlatform"), UNDEFINED),
 }
 # The local pool's rules for submit files have had their turn.
 _KNOBS = dict.fromkeys(("SUBMIT_ATTRS", "SUBMIT_EXPRS", "SYSTEM_SUBMIT_ATTRS"), "") | {

@@ -101,6 +101,17 @@ def test_holds_and_releases_go_both_ways(ce, alice):
     assert alice.poll(handles(jobs[:1]))[0].phase is Phase.IDLE
 
 
+def test_a_release_waits_until_the_held_copy_has_stopped(ce, alice):
+    jobs = alice.forward([job(), job()])
+    stopping, _ = (status.remote_id.split()[-1] for status in alice.suspend(handles(jobs)))
+    ce.run("condor_qedit", stopping, "RemoteHost", '"slot1@localhost"')
+    assert alice.resume(handles(jobs))[0].severity is Severity.BUSY
+    assert [status.phase for status in alice.poll(handles(jobs))] == [Phase.HELD, Phase.IDLE]
+    ce.run("condor_qedit", stopping, "RemoteHost", "undefined")
+    alice.resume(handles(jobs))
+    assert [status.phase for status in alice.poll(handles(jobs))] == [Phase.IDLE, Phase.IDLE]
+
+
 def test_a_removed_copy_is_missing_with_who_removed_it(ce, alice):
     jobs = alice.forward([job()])
     alice.wait_for(jobs, Phase.IDLE)
