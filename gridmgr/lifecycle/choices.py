@@ -116,7 +116,8 @@ def _stay_held(job: Job, ad: Ad, now: float) -> Step:
         if job.copy is not Copy.NONE and stops_copy(ad) and not job.suspended:
             return go(job, State.GM_HOLD_REMOTE_JOB, Remote.SUSPEND)
         if job.suspended and job.unsaved and job.remote:
-            return go(replace(job, unsaved=False), State.GM_STATUS_SAVE, runs.save_held_status(job.remote))
+            save = runs.save_held_status(ad, job.remote)
+            return go(replace(job, unsaved=False), State.GM_STATUS_SAVE, save)
     return _hand_back(job, ad, "the schedd keeps it until it is released")
 
 

@@ -76,6 +76,7 @@ class Contact(Struct, frozen=True):
 class Job(Struct, frozen=True, kw_only=True, gc=False):
     state: State = State.GM_START
     goal: Goal = Goal.RUN
+    holds: int = 0  # its NumHolds, while it is held
     yielding: bool = False  # another manager is to have it
 
     inspected: bool = False  # nothing has changed since its last inspection began

@@ -8,6 +8,11 @@ from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause
 
 
+def is_unsettled(ad: Ad) -> bool:
+    """Whether the job still needs a last resort. The schedd logs no removal that came before a hand-back."""
+    return ad.string("Managed") == "External" or (goal_of(ad) is Goal.REMOVE and not ad.has("GridJobId"))
+
+
 def last_resort(ad: Ad | None, error: str, now: float) -> Notice | Leave | None:
     """The next write for the job. Ask again after a hold; the rest end its management."""
     goal = goal_of(ad)

@@ -62,16 +62,17 @@ def watches(job: Job) -> bool:
 
 def _follow_ad(job: Job, ad: Ad | None, now: float, grace: float) -> Job:
     goal = goal_of(ad)
-    if goal is job.goal:
+    # A release and the next hold may both come between two steps.
+    holds = ad.integer("NumHolds") if ad is not None and goal is Goal.HOLD else 0
+    if goal is job.goal and holds == job.holds:
         return job
-    if job.goal is Goal.HOLD and goal is Goal.RUN:
+    if job.goal is Goal.HOLD and goal in (Goal.RUN, Goal.HOLD):
         job = replace(job, inspected=False)  # whoever released it may have mended its ad or files
     if ad is not None:
         since = min(ad.integer("EnteredCurrentStatus", int(now)), now)
         job = replace(job, leave_at=max(since + grace, now + min(grace, MIN_GRACE)))
-    return replace(
-        job, goal=goal, goal_logged=False, leaving=False, suspended=False, hold=None, tries=0, retry_at=0
-    )
+    job = replace(job, goal=goal, holds=holds, goal_logged=False, leaving=False, suspended=False)
+    return replace(job, hold=None, tries=0, retry_at=0)
 
 
 def _hear(before: Job, job: Job, news: News, now: float) -> Step:

@@ -39,9 +39,11 @@ def save_status(ad: Ad, remote: RemoteStatus, lead: dict[str, str], now: float, 
     return Save(stages, tuple(records), recheck, patient=first and not after)
 
 
-def save_held_status(remote: RemoteStatus) -> Save:
+def save_held_status(ad: Ad, remote: RemoteStatus) -> Save:
     """For a job that is held here: its logs say nothing more until it is released."""
-    return Save(({"GridJobId": quote(remote.remote_id)}, _mirrored(remote)))
+    # Without the mark, a start that the CE has counted would pass for one that was logged.
+    lead = {"GridJobId": quote(remote.remote_id), LOGGED: str(_logged(ad))}
+    return Save((lead, _mirrored(remote)))
 
 
 def exit_only(remote: RemoteStatus) -> dict[str, str]:

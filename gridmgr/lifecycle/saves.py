@@ -26,10 +26,13 @@ def credential(route: Route | None) -> dict[str, str]:
     return {CREDENTIAL: quote(route.credential.identity)} if route and route.credential.identity else {}
 
 
+def _completed(ad: Ad) -> dict[str, str]:
+    """The count before the next copy, which either manager may submit."""
+    return {COMPLETIONS: str(count)} if (count := ad.integer("NumJobCompletions")) else {}
+
+
 def remote_id(ad: Ad, route: Route, new_id: str, intent_at: int = 0) -> Save:
-    before = cleared(ad, "GridJobStatus", "LastRemoteStatusUpdate") | credential(route)
-    if completions := ad.integer("NumJobCompletions"):
-        before[COMPLETIONS] = str(completions)
+    before = cleared(ad, "GridJobStatus", "LastRemoteStatusUpdate") | credential(route) | _completed(ad)
     if intent_at:
         before[INTENT_TIME] = str(intent_at)
     return Save((before, {"GridJobId": quote(new_id)}), provisional=not intent_at)
@@ -75,6 +78,7 @@ def forget_copy(ad: Ad, now: float, *, recheck: bool) -> Save:
     """Clears all that belongs to a copy that is gone."""
     ended, evictions = end_of_run(ad, now)
     attrs = cleared(ad, "GridJobStatus", "DelegatedProxyExpiration", "JobLeaseExpiration") | ended
+    attrs |= _completed(ad)
     if ad.integer("LastRemoteStatusUpdate"):
         attrs["LastRemoteStatusUpdate"] = "0"
         if not ad.has("CurrentStatusUnknown"):

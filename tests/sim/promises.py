@@ -35,12 +35,14 @@ class Excuse(Enum):
 
     ORPHAN = auto()  # it ended while it had a copy
     BRIEF_HOLD = auto()  # it was released before the running daemon had written its 012
+    LATE_HOLD_EVENT = auto()  # it was released while its 012 was being written
     HELD_BETWEEN_MANAGERS = auto()
     EDITED_IN_FLIGHT = auto()
     RELEASED_THERE = auto()
     FORCED = auto()
 
 
+_MAY_REPEAT = {E.EXECUTE: Excuse.BRIEF_HOLD, E.HELD: Excuse.LATE_HOLD_EVENT}
 _MAY_RUN_ON = {
     Excuse.HELD_BETWEEN_MANAGERS,
     Excuse.RELEASED_THERE,
@@ -146,7 +148,8 @@ class Promises:
         if number == E.ABORTED:
             self.leaving(job)
         unlogged = number == RELEASED_EVENT and _last(job, E.HELD, number) != E.HELD and self._world.core
-        if unlogged or (number == E.HELD and self._world.schedd.status(job.id) in (IDLE, RUNNING)):
+        late = number == E.HELD and self._world.schedd.status(job.id) in (IDLE, RUNNING)
+        if unlogged or late:
             job.excuses.add(Excuse.BRIEF_HOLD)
         if (
             number == E.HELD
@@ -155,10 +158,12 @@ class Promises:
             and not self._world.schedd.is_managed(job.id)
         ):
             job.excuses.add(Excuse.HELD_BETWEEN_MANAGERS)
-        if number in _REPEATS and not (number == E.EXECUTE and Excuse.BRIEF_HOLD in job.excuses):
+        if number in _REPEATS and _MAY_REPEAT.get(number) not in job.excuses:
             last = _last(job, *_REPEATS[number])
             self._require(job, last != number, f"event {number:03} is written twice")
             self._require(job, last or number not in _OPENERS, f"event {number:03} has no partner")
+        if late:
+            job.excuses.add(Excuse.LATE_HOLD_EVENT)
         if number == E.GRID_SUBMIT:
             self._require(job, detail.encode() not in job.log, "event 027 is written twice")
             self._require(

@@ -154,7 +154,9 @@ class Schedd:
         records, undo = "105 \n", []
         for job in jobs:
             ad = self.jobs[job]
-            for name, raw in attrs.items():
+            is_hold = attrs.get("HoldReasonCode") is not None
+            counts = {"NumHolds": str(ad.integer("NumHolds") + 1)} if is_hold else {}
+            for name, raw in (attrs | counts).items():
                 undo.append((ad, name, ad.own.get(name.lower())))
                 _set(ad, name, raw)
                 records += f"104 {job} {name}\n" if raw is None else f"103 {job} {name} {raw}\n"

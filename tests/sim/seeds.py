@@ -55,9 +55,12 @@ async def finish(world):
         await world.until(lambda job=job: not promises.leftovers(job), "nothing is left at the CE", job)
         promises.ended(job)
     await world.until(lambda: _is_idle(world.core), "the daemon has nothing left to do")
+    await world.until(lambda: not _lists_copies(world), "the database lists no copy")
+
+
+def _lists_copies(world):
     world.core.roster.copies.flush()
-    if not world.disk.error and world.disk.open().execute("SELECT key FROM copies").fetchall():
-        world.fail(None, "the database still lists a copy")
+    return not world.disk.error and world.disk.open().execute("SELECT key FROM copies").fetchall()
 
 
 def _tend(world, chance):

@@ -138,6 +138,15 @@ def test_only_the_hold_of_an_unmanaged_job_is_logged_and_a_release_makes_it_idle
     assert not schedd.ad(managed).has("HoldReason") and schedd.ad(managed).has("ReleaseReason")
 
 
+def test_each_hold_is_counted_whoever_makes_it(schedd):
+    (job,) = schedd.submit(1, Managed=EXTERNAL)
+    assert schedd.hold(job) and schedd.release(job)
+    schedd.edit([job], HoldReasonCode=0)
+    assert schedd.ad(job).integer("NumHolds") == 2
+    schedd.edit([job], JobStatus=HELD)
+    assert schedd.ad(job).integer("NumHolds") == 2
+
+
 def test_a_removal_waits_for_a_manager_only_if_the_job_has_one_or_has_a_copy(schedd):
     free, managed, copied = jobs = schedd.submit(3)
     jobs += schedd.submit(1, LeaveJobInQueue="true")

@@ -11,7 +11,7 @@ from gridmgr.core.queue.table import QueuedAd
 from gridmgr.core.runtime import Runtime
 from gridmgr.lifecycle import machine
 from gridmgr.lifecycle.job import Goal, Job, State, goal_of, new_job
-from gridmgr.lifecycle.last_resort import last_resort
+from gridmgr.lifecycle.last_resort import is_unsettled, last_resort
 from gridmgr.lifecycle.messages import Effect, Event, Leave, Notice, Noticed, Wake, Withdraw
 from gridmgr.lifecycle.moves import IllegalMoveError
 from gridmgr.model.remote import Handle
@@ -181,7 +181,7 @@ class JobTask:
 
     async def _give_up(self, cause: str) -> None:
         self._world.tell(self, f"holding: {cause}", WAKE)
-        while self.queued and self.ad.string("Managed") == "External":
+        while self.queued and is_unsettled(self.ad):
             goal = goal_of(self.ad)
             if goal is not Goal.RUN:
                 await self._settle()
@@ -191,7 +191,7 @@ class JobTask:
                 self._notify(notice)
             while self._noticing:
                 await self._next_post()
-            if self.queued and goal_of(self.ad) is goal and self.ad.string("Managed") == "External":
+            if self.queued and goal_of(self.ad) is goal and is_unsettled(self.ad):
                 with anyio.move_on_after(GIVE_UP_PAUSE):
                     await self._next_post()
         await self._settle()

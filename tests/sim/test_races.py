@@ -1,0 +1,87 @@
+"""Rare orders of events, steered by hand: the seed that shows one changes with the code."""
+
+from gridmgr.lifecycle.moves import IllegalMoveError
+from gridmgr.model.attributes import PIN
+from gridmgr.model.calls import EditQueue, Suspend
+from gridmgr.model.failures import Cause
+from gridmgr.model.remote import Handle, Phase
+from tests.sim.ces import ArcCE, CondorCE
+from tests.sim.promises import events
+from tests.sim.scenarios import simulated
+from tests.sim.seeds import finish
+
+
+def once(world, matches, action):
+    def on_call(call):
+        if matches(call):
+            world.on_call = lambda call: None
+            action()
+
+    world.on_call = on_call
+
+
+def sets(name, raw):
+    return lambda call: type(call) is EditQueue and (name, raw) in [(e.name, e.raw) for e in call.edits]
+
+
+async def handed_back(world, job):
+    await world.until(lambda: not world.ad(job).has(PIN), "it is handed back", job)
+
+
+@simulated
+async def test_a_release_and_a_second_hold_between_two_steps_get_their_event(world):
+    ce = world.add_ce(ArcCE)
+    ce.run_time = 1e6
+    (job,) = world.submit(ce)
+    await world.until(lambda: 1 in events(job), "it runs", job)
+    once(world, lambda call: type(call) is Suspend, lambda: (world.release(job), world.schedd.hold(job.id)))
+    world.schedd.hold(job.id)
+    await handed_back(world, job)
+    assert events(job) == [27, 1, 12, 13, 12]
+
+
+@simulated
+async def test_a_start_that_is_first_seen_during_a_hold_counts_as_the_first(world):
+    ce = world.add_ce(CondorCE)
+    (job,) = world.submit(ce)
+    await world.until(lambda: 27 in events(job), "it is sent", job)
+    world.crash()
+    await world.until(lambda: job.copies[0].phase is Phase.COMPLETED, "its copy completes", job)
+    assert events(job) == [27]
+    world.schedd.hold(job.id)
+    world.start()
+    await handed_back(world, job)
+    once(world, sets("JobStatus", "2"), lambda: (world.crash(), world.start()))
+    await finish(world)
+    assert events(job) == [27, 12, 13, 1, 5]
+
+
+@simulated
+async def test_a_removal_just_before_a_failed_task_hands_its_job_back_is_logged(world):
+    def bug(*_):
+        raise IllegalMoveError
+
+    (job,) = world.submit(world.add_ce(CondorCE))
+    job.bug, world.promises.expected = bug, (IllegalMoveError,)
+    job.excuses.add(Cause.INTERNAL)
+    once(world, sets("Managed", '"Schedd"'), lambda: world.schedd.remove(job.id))
+    await finish(world)
+    assert events(job) == [12, 9]
+
+
+@simulated
+async def test_completions_are_counted_on_when_another_manager_submits_the_next_copy(world):
+    def resubmit():
+        world.crash()
+        world.loop.call_later(1, as_stock)
+
+    def as_stock():
+        copy = ce.submit(job, Handle(job.id, "", None), world.ad(job)).remote_id
+        world.schedd.write([job.id], {"GridJobId": f'"{copy}"'})
+        ce.stage_in(job, Handle(job.id, "", copy), world.ad(job))
+        world.start()
+
+    (job,) = world.submit(ce := world.add_ce(CondorCE), OnExitRemove="NumJobCompletions >= 2")
+    once(world, lambda _: job.output and not world.ad(job).has("GridJobId"), resubmit)
+    await finish(world)
+    assert len(job.copies) == world.ad(job).integer("NumJobCompletions") == 2
