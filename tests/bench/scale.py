@@ -54,12 +54,12 @@ def run_at_scale(jobs):
         yield "workers at rest", len(site.gridmgr_workers())
         yield "gridmgr status, s", sorted(timed(site.status) for _ in range(5))[2]
         site.kill_gridmgr()
-        started = time.monotonic()
+        logged, started = len(site.log()), time.monotonic()
         site.start_gridmgr(wait=False)
         site.submit(NO_FILES)
         seconds_until(lambda: site.ce.count('Owner == "alice" && JobStatus == 1'), "a new job is staged")
         yield "restart to a new job staged, s", time.monotonic() - started
-        seconds_until(lambda: site.status()["jobs"]["idle"] == jobs + 1, "all is recovered", 2)
+        seconds_until(lambda: site.log()[logged:].count("the CE says IDLE") >= jobs, "all is recovered", 2)
         yield "restart to every job recovered, s", time.monotonic() - started
 
 
