@@ -89,7 +89,7 @@ class Lane(Generic[Subject]):
         self.waiting: dict[Request[Subject], None] = {}
         self._runtime = runtime
         self._send = send
-        self._width = width
+        self.width = width
         self._gate = gate
         self._abort = abort
         self._senders = 0
@@ -116,7 +116,7 @@ class Lane(Generic[Subject]):
                     scope.deadline = min(scope.deadline, anyio.current_time() + ABORT_AFTER)
 
     def _staff(self) -> None:
-        if self.waiting and self._senders == len(self._under_way) < self._width:
+        if self.waiting and self._senders == len(self._under_way) < self.width:
             self._senders += 1
             self._runtime.group.start_soon(self._drain)
 

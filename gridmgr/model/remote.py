@@ -15,6 +15,7 @@ class Resource(Struct, frozen=True, cache_hash=True):
     name: str  # GridResource in a normal form: all that the back end needs to reach the CE
     batch_size: int = 100  # the most jobs in one submit or transfer
     reports_changes: bool = False  # whether the back end has `changes`
+    most_batches: int = 3  # under way at once, when its jobs are slow to send
 
 
 class Credential(Struct, frozen=True, tag=True):

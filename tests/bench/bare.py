@@ -10,17 +10,16 @@ import htcondor2
 
 from tests.bench.measure import seconds_until, staged
 
-CLIENTS = 3
 BATCH = 100
 
 
-def bare_rate(site, folder, commands, jobs, env=None):
+def bare_rate(site, folder, commands, jobs, env=None, at_once=3):
     """Jobs per second. `commands` describe a job in `folder`, and $(N) is its number."""
     wanted = staged(site) + jobs
     ce = site.ce
     clients = []
-    for number in range(CLIENTS):
-        task = json.dumps([ce.schedd_name, ce.address, commands, list(range(jobs))[number::CLIENTS]])
+    for number in range(at_once):
+        task = json.dumps([ce.schedd_name, ce.address, commands, list(range(jobs))[number::at_once]])
         identity = {"user": "alice", "group": "alice", "extra_groups": []}
         environment = {**site.local.env, **(env or {}), "PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-m", "tests.bench.bare"]

@@ -24,7 +24,7 @@ COMMANDS = {
 }
 
 
-def burst_of(title, site, jobs, commands=None, files=INPUT["files"], env=None, scale=1, unit="jobs/s"):
+def burst_of(title, site, jobs, commands=None, files=INPUT["files"], scale=1, unit="jobs/s", **bare):
     """The manager's rate and then, beside gridmgr only, the bare client's on a CE as empty."""
     commands = COMMANDS | (commands or {})
     extra = knobs.as_text({"N": "$(Process)"} | commands)
@@ -38,7 +38,7 @@ def burst_of(title, site, jobs, commands=None, files=INPUT["files"], env=None, s
         measure.wait_until_mirrored(site)
         site.local.run("condor_rm", "-all")
         measure.seconds_until(lambda: not site.ce.count(), "the CE is empty")
-        yield Figure(title, unit, 5), Limit(bare_rate(site, burst[0].folder, commands, jobs, env) * scale)
+        yield Figure(title, unit, 5), Limit(bare_rate(site, burst[0].folder, commands, jobs, **bare) * scale)
 
 
 @shape
@@ -105,4 +105,4 @@ def credentials(manager, options):
 def distant(manager, options):
     ce = Pool("far", distance.CE_CONFIG, brisk=False)
     with distance.relay(ce.port, 0.1), ce, bench_site(manager, ces=[ce]) as site:
-        yield from burst_of("burst to a CE 100 ms away", site, max(options.jobs // 5, 1))
+        yield from burst_of("burst to a CE 100 ms away", site, max(options.jobs // 20, 1), at_once=12)

@@ -50,4 +50,4 @@ def _unsubmitted(text: str) -> Target:
 
 
 def _resource(schedd: str, pool: str) -> Resource:
-    return Resource("condor", f"condor {schedd} {pool}", BATCH_SIZE, reports_changes=True)
+    return Resource("condor", f"condor {schedd} {pool}", BATCH_SIZE, reports_changes=True, most_batches=12)

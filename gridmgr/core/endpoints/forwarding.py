@@ -13,9 +13,22 @@ from gridmgr.model.calls import StageIn, Submit
 from gridmgr.model.remote import Accepted, Parcel
 
 WIDTH = 3
+MOST_BATCHES = 16  # whatever a worker says
+BATCH_SECONDS = 10
+SMALLEST_BATCH = 10
+FIRST_BATCH = 25  # until the CE's pace is known
 _BEFORE_STAGING = (State.GM_SUBMIT, State.GM_SUBMIT_SAVE, State.GM_STAGE_IN)
 # A job's input counts for this fraction of its size, which makes a batch 256 MB at most.
 INPUT_WEIGHT = 16
+
+
+def cut(full_size: int, most_batches: int, seconds_per_job: float) -> tuple[int, int]:
+    """The size and number of batches. Slow jobs go in more and smaller ones.
+
+    Each job costs a distant schedd round trips: one while it serves nobody else, and more in the transfer.
+    """
+    size = min(full_size, max(SMALLEST_BATCH, int(BATCH_SECONDS / max(seconds_per_job, 1e-6))))
+    return size, max(1, min(WIDTH * full_size // size, most_batches))
 
 
 class _Gathering:
@@ -35,13 +48,14 @@ class _Gathering:
 class Forwarder:
     def __init__(self, link: Link, size: int, record_copies: Callable[[], None]) -> None:
         self._link = link
+        self._full_size = size
         self._record_copies = record_copies
         self._awaited: dict[JobTask, _Gathering] = {}
         self._lane = Lane(
             link.runtime,
             "submit and stage-in",
-            self._send,
-            size,
+            self._send_timed,
+            min(size, FIRST_BATCH),
             width=WIDTH,
             gate=link.breaker.gate,
             abort=True,
@@ -62,6 +76,13 @@ class Forwarder:
     def moved(self, task: JobTask) -> None:
         if task.job.state not in _BEFORE_STAGING and (gathering := self._awaited.pop(task, None)):
             gathering.count_in()
+
+    async def _send_timed(self, batch: list[Request[JobTask]]) -> None:
+        jobs, started = len(batch), anyio.current_time()
+        await self._send(batch)
+        seconds_per_job = (anyio.current_time() - started) / jobs
+        most = min(self._link.resource.most_batches, MOST_BATCHES)
+        self._lane.size, self._lane.width = cut(self._full_size, most, seconds_per_job)
 
     async def _send(self, batch: list[Request[JobTask]]) -> None:
         self._record_copies()
