@@ -1,26 +1,38 @@
 """What a busy daemon has to keep up: room for status and removal, shared credentials, and its own size."""
 
+import time
+
 import psutil
+import pytest
 
 from gridmgr.core.endpoints.forwarding import WIDTH
 from tests.lab import processes
 from tests.lab.job import COMPLETED, HELD, REMOVED, RUNNING
-from tests.lab.site import SLEEPER
+from tests.lab.site import SLEEPER, Site
 from tests.lab.waiting import wait_until
+
+DEADLINE = 5
+
+
+@pytest.fixture(scope="module")
+def impatient_site(lab):
+    with Site(config={"GRIDMANAGER_GAHP_CALL_TIMEOUT": DEADLINE}, slots=0) as site:
+        yield site
+
+
+def bytes_sent(worker, job):
+    return sum(file.position for file in worker.open_files() if file.path == str(job.folder / "big"))
 
 
 def stalled_transfer(site):
     """Submit a job, and stop its worker in the middle of the input."""
     job = site.submit("transfer_input_files = big", files={"big": ""}, flags=["hold=true"])
-    with open(big := str(job.folder / "big"), "wb") as sparse:
+    with open(job.folder / "big", "wb") as sparse:
         sparse.truncate(300 << 20)
     workers = []
 
-    def is_sending(worker):
-        return any(file.path == big and file.position for file in worker.open_files())
-
     def sending():
-        workers[:] = processes.select(site.gridmgr_workers("alice"), is_sending)
+        workers[:] = processes.select(site.gridmgr_workers("alice"), lambda worker: bytes_sent(worker, job))
         processes.each(workers, psutil.Process.suspend)
         return workers
 
@@ -50,6 +62,30 @@ def test_status_and_removal_do_not_wait_behind_transfers(site):
         processes.each([worker for _, worker in stalled], psutil.Process.resume)
 
 
+def test_a_slow_transfer_outlasts_the_deadline_and_a_stalled_one_is_made_again(impatient_site):
+    slow, worker = stalled_transfer(impatient_site)
+    first_copy, until = slow.remote_id(), time.monotonic() + 2 * DEADLINE
+
+    def trickle():
+        sent = bytes_sent(worker, slow)
+        worker.resume()
+        if not sent or time.monotonic() > until:
+            return True
+        wait_until(lambda: bytes_sent(worker, slow) != sent, "more is sent", interval=0.001)
+        worker.suspend()
+        return False
+
+    wait_until(trickle, interval=1)
+    slow.wait_until_staged()
+    assert slow.remote_id() == first_copy
+    impatient_site.remove_all_jobs()
+
+    stalled, worker = stalled_transfer(impatient_site)
+    stalled.wait_until_staged()
+    wait_until(lambda: not processes.alive([worker]), "the stalled worker is killed")
+    impatient_site.remove_all_jobs()
+
+
 def test_jobs_share_a_proxy_file_whichever_comes_or_goes_first(site, authority, gate):
     first = site.submit("x509userproxy = proxy", script=SLEEPER, files={"proxy": authority.proxy().pem})
     same_proxy = f"x509userproxy = {first.folder}/proxy"
@@ -65,8 +101,8 @@ def test_jobs_share_a_proxy_file_whichever_comes_or_goes_first(site, authority, 
     assert gate.starts() == sorted([second.id, third.id])
 
 
-def test_memory_and_descriptors_stay_flat_as_jobs_and_workers_come_and_go(make_site):
-    site = make_site(slots=0)
+def test_memory_and_descriptors_stay_flat_as_jobs_and_workers_come_and_go(impatient_site):
+    site = impatient_site
     daemon = psutil.Process(site.gridmgr.pid), site.gridmgr_core()
 
     def come_and_go():
