@@ -38,6 +38,9 @@ runtimedir = {dir}/rte
 logfile = {dir}/arex.log
 wakeupperiod = 1
 {arex}
+[arex/data-staging]
+maxtransfertries = 1
+logfile = {dir}/staging.log
 [arex/ws]
 wsurl = https://localhost:{port}/arex
 logfile = {dir}/ws.log

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Iterable
 from urllib.parse import quote
-from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, register_namespace, tostring
+from xml.etree.ElementTree import (
+    Element,
+    ParseError,
+    SubElement,
+    fromstring,
+    indent,
+    register_namespace,
+    tostring,
+)
 
 from gridmgr.backends import evaluate, sandbox
 from gridmgr.backends.arc import manifest
@@ -16,6 +24,7 @@ LARGEST = 5 << 20  # ARC's own default limit
 DEEPEST = 16
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_LIKE_URL = re.compile("@|[^/]*:")  # ARC parses the name of an upload as a URL
 
 register_namespace("ng-adl", NORDUGRID)
 
@@ -25,10 +34,12 @@ def job_name(tag: str) -> str:
     return quote(tag, safe="#@")
 
 
-def describe(job: Job, delegation: str = "") -> bytes:
+def describe(job: Job, delegation: str = "", *, indented: bool = False) -> bytes:
     root = Element("ActivityDescription", xmlns=ADL)
     _add(SubElement(root, "ActivityIdentification"), "Name", job_name(job.handle.tag))
     root.extend((_application(job.ad), _resources(job.ad), _staging(job.ad, delegation)))
+    if indented:
+        indent(root)
     text = tostring(root, encoding="unicode")
     if found := _NOT_XML.search(text):
         around = text[max(0, found.start() - 30) : found.end() + 30]
@@ -36,6 +47,13 @@ def describe(job: Job, delegation: str = "") -> bytes:
     if len(data := text.replace("\r", "&#13;").encode()) > LARGEST:
         raise sandbox.bad_job(f"The job's ARC description is over {LARGEST} bytes")
     return data
+
+
+def preview(job: Job, delegation: str) -> str:
+    text = describe(job, delegation, indented=True)
+    if script := manifest.launcher(job.ad):
+        text += f"\n\n# The input {manifest.LAUNCHER}:\n".encode() + script
+    return text.decode()
 
 
 def bundle(descriptions: Iterable[bytes]) -> bytes:
@@ -61,7 +79,7 @@ def _application(ad: Ad) -> Element:
     for tag, (attribute, name) in zip(("Output", "Error"), manifest.STREAMS, strict=True):
         if sandbox.stream(ad, attribute):
             _add(section, tag, name)
-    for name, value in sandbox.environment(ad).items():
+    for name, value in manifest.environment(ad)[0].items():
         variable = SubElement(section, "Environment")
         _add(variable, "Name", name)
         _add(variable, "Value", value)
@@ -97,12 +115,14 @@ def _staging(ad: Ad, delegation: str) -> Element:
         _add(section, f"{{{NORDUGRID}}}DelegationID", delegation)
     for source in manifest.inputs(ad).files:
         if not (source.url and ("InputFile", source.name) in described):
-            element = _file(section, "InputFile", source.name, "Source", source.url)
+            name = f"./{source.name}" if _LIKE_URL.match(source.name) else source.name
+            element = _file(section, "InputFile", name, "Source", source.url)
             if source.executable:
                 _add(element, "IsExecutable", "true")
     for target in manifest.outputs(ad):
         if not (target.url and ("OutputFile", target.name) in described):
-            _file(section, "OutputFile", target.name, "Target", target.url)
+            for upload in _file(section, "OutputFile", target.name, "Target", target.url).findall("Target"):
+                _add(upload, "UseIfFailure", "true")  # to ARC a non-zero exit is a failure
     section.extend(users)
     return section
 

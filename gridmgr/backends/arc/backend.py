@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from gridmgr.backends.arc import address, adl, inquiry, removal, status
 from gridmgr.backends.arc.address import arc_id
+from gridmgr.backends.arc.blackout import Blackout
 from gridmgr.backends.arc.connection import NO_CREDENTIALS, Connection
 from gridmgr.backends.arc.delegation import Delegations
 from gridmgr.backends.arc.rest import Item, Jobs, listed
@@ -32,8 +33,11 @@ R = TypeVar("R")
 
 _LARGEST_SUBMIT = 32 << 20  # ARC reads no more than 100 MiB of a request
 # ARC gives every refusal of a new job status 500: only its words tell them apart.
-_NO_ROOM = ("No more jobs allowed", "New job submission is not allowed")
-_OWN_TROUBLE = re.compile(r"HTTP |Failed (to (allocate|create|find|store|write)|registering)")
+_CLOSED = re.compile(  # to every job: it is full or draining, or cannot write to its disks
+    r"No more jobs allowed|New job submission is not allowed"
+    r"|Failed (to (allocate|create session|find|store|write)|registering)"
+)
+_MAY_PASS = re.compile(r"HTTP |Failed to (create|pass external plugin|process/store)|$")
 
 
 class ArcBackend:
@@ -46,17 +50,19 @@ class ArcBackend:
         self._delegations = Delegations(self._connection, access.proxy) if access.proxy else None
         self._finder = removal.Finder(self._jobs)
         self._proofs = removal.Proofs(access.folder, resource.name)
+        self._blackout = Blackout(self._jobs, access, resource.name)
 
     @staticmethod
     def describe(ad: Ad) -> Target:
         return address.describe(ad)
 
     def preview(self, job: Job) -> str:
-        return adl.describe(job, "DELEGATION" if self._delegations else "").decode()
+        return adl.preview(job, "DELEGATION" if self._delegations else "")
 
     def ping(self) -> None:
         self._runner.run(self._connection.prepare())
         self._runner.run(self._jobs.ping())
+        self._runner.run(self._blackout.check())
 
     def submit(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
         return self._run(lambda: self._submit(jobs))
@@ -72,7 +78,7 @@ class ArcBackend:
         return self._run(lambda: self._recover(handles))
 
     def poll(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure | None]:
-        results = self._run(lambda: status.statuses(self._jobs, handles))
+        results = self._run(lambda: self._statuses(handles))
         return [
             None if isinstance(result, RemoteStatus) and result.digest == handle.digest else result
             for handle, result in zip(handles, results, strict=True)
@@ -173,9 +179,15 @@ class ArcBackend:
 
         return await each_of(one, jobs)
 
+    async def _statuses(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
+        results = await status.statuses(self._jobs, handles)
+        if all(isinstance(result, Missing) for result in results):
+            await self._blackout.suspect(sum(arc_id(handle) not in self._proofs for handle in handles))
+        return results
+
     async def _recover(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
         ids = [arc_id(handle) for handle in handles]
-        results = await status.statuses(self._jobs, handles)
+        results = await self._statuses(handles)
         suspects = [
             job
             for job, result in zip(ids, results, strict=True)
@@ -218,6 +230,6 @@ def _may_lack_input(seen: RemoteStatus) -> bool:
 
 
 def _refusal(item: Item) -> Failure:
-    if any(phrase in item.reason for phrase in _NO_ROOM):
+    if _CLOSED.match(re.sub(r"^HTTP \d+ ", "", item.reason)):
         return item.failure("ARC_JOB_NEW", Severity.BUSY)
-    return item.failure("ARC_JOB_NEW", Severity.RETRY if _OWN_TROUBLE.match(item.reason) else Severity.FINAL)
+    return item.failure("ARC_JOB_NEW", Severity.RETRY if _MAY_PASS.match(item.reason) else Severity.FINAL)

@@ -105,7 +105,7 @@ class Connection:
                 sent = sent | {"headers": self._headers | sent.get("headers", {}), "extensions": _TIMEOUTS}
                 request = httpx.Request(method, f"{self._base_url}/{path}", **sent)
                 async with aclosing(await lane.handle_async_request(request)) as response:
-                    self._check(call, response)
+                    await self._check(call, response)
                     yield Exchange(response, progress)
         except (TimeoutError, httpx.TimeoutException) as error:
             raise outage(f"{call} timed out") from error
@@ -129,9 +129,11 @@ class Connection:
             finally:
                 self._idle.append(lane)
 
-    def _check(self, call: str, response: httpx.Response) -> None:
+    async def _check(self, call: str, response: httpx.Response) -> None:
         if response.status_code in (401, 403) or _NO_ACCOUNT in response.reason_phrase:
-            raise self._refused(words(response))
+            plain = response.headers.get("Content-Type", "").startswith("text/plain")  # ARC 7 says why
+            why = (await read(call, response))[:500].decode(errors="replace").strip() if plain else ""
+            raise self._refused(words(response) + (f": {why}" if why else ""))
         if response.status_code in (429, 502, 503, 504):
             raise outage(f"{call} failed: {words(response)}")
         if 300 <= response.status_code < 400:

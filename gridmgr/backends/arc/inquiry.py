@@ -27,6 +27,12 @@ _STEPS = (
         "Put the CE's CA in /etc/grid-security/certificates, and use the name in its certificate.",
     ),
     Step(
+        "interface",
+        "HTTP 404|not understood|redirects are not followed",
+        "ARC's REST interface is at this address",
+        "Check the port and the path, which is usually /arex, and that arc.conf has [arex/ws/jobs].",
+    ),
+    Step(
         "authentication",
         "_ALERT_|HTTP 401",
         "the CE takes the credential",

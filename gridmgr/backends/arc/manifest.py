@@ -14,7 +14,9 @@ LAUNCHER = ".gridmgr_run"
 STREAMS = (("Out", "_arc_stdout"), ("Err", "_arc_stderr"))
 
 # ARC pastes a job's command line into a shell script, where these would be code. It has no escape for them.
-_CODE_IN_ARGUMENT = re.compile(r"[$`\n]")
+# Where the CE's /bin/sh is dash, its `echo` also rewrites backslashes.
+_CODE_IN_ARGUMENT = re.compile(r"[$`\n\\]")
+_SAFE_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=[^\n\\]*")
 _CODE_IN_NAME = re.compile(r"[^\w./+@,:=-]")
 
 
@@ -28,12 +30,28 @@ def stdin(ad: Ad) -> str:
     return PurePosixPath(sandbox.stream(ad, "In")).name
 
 
+def environment(ad: Ad) -> tuple[dict[str, str], list[str]]:
+    """The variables that ARC passes on unchanged, and NAME=value for those that the launcher must set."""
+    safe, others = {}, []
+    for name, value in sandbox.environment(ad).items():
+        if _SAFE_VARIABLE.fullmatch(entry := f"{name}={value}"):
+            safe[name] = value
+        else:
+            others.append(entry)
+    return safe, others
+
+
 def launcher(ad: Ad) -> bytes:
     """A script to run in place of a command line that ARC would change; empty for any other."""
-    (program, *arguments), source = command(ad), stdin(ad)
-    if not (_CODE_IN_NAME.search(program + source) or any(map(_CODE_IN_ARGUMENT.search, arguments))):
+    (program, *arguments), source, (_, variables) = command(ad), stdin(ad), environment(ad)
+    if not (
+        variables or _CODE_IN_NAME.search(program + source) or _CODE_IN_ARGUMENT.search("".join(arguments))
+    ):
         return b""
-    line = shlex.join([program if program.startswith("/") else f"./{program}", *arguments])
+    words = [program if program.startswith("/") else f"./{program}", *arguments]
+    if variables:  # env would take a program with "=" in its name for one more
+        words = ["/usr/bin/env", "--", *variables, *["/usr/bin/nice", "-n0"] * ("=" in program), *words]
+    line = shlex.join(words)
     if "\0" in line:
         raise sandbox.bad_job("ARC takes only UTF-8 text, and the job's command line is not")
     redirect = f" <{shlex.quote(source)}" if source else ""
@@ -50,4 +68,7 @@ def inputs(ad: Ad) -> Inputs:
 
 
 def outputs(ad: Ad) -> list[Output]:
-    return manifest.outputs(ad, "_arc_")
+    found = manifest.outputs(ad, "_arc_")
+    if name := next((output.name for output in found if output.name.startswith("@")), None):
+        raise sandbox.bad_job(f"TransferOutput names {name[:200]!r}, which ARC would read as a list of files")
+    return found

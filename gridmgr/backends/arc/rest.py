@@ -138,7 +138,7 @@ class Jobs:
         return {one: answers.get(one, left_out) for one in unique}
 
     async def having(self, states: Iterable[str]) -> list[str]:
-        """The ids of our identity's jobs that are in these states now."""
+        """The ids of our identity's jobs that are in these states now; with no states, of them all."""
         items = await self._ask("ARC_JOB_STATUS_ALL", "GET", f"jobs?state={','.join(states)}")
         return [item.id for item in items if ID.fullmatch(item.id)]
 

@@ -43,7 +43,7 @@ async def statuses(jobs: Jobs, handles: Sequence[Handle]) -> list[RemoteStatus |
             return item.failure("ARC_JOB_STATUS")
         if item.state in FINAL:
             activity = record.activity if record else Activity()
-            return _ended(handle, item.state, await _with_result(jobs, job, activity))
+            return _ended(handle, item.state, await _with_result(jobs, job, item.state, activity))
         # The first record may be older than the live state, and would then look like an eviction.
         unconfirmed = record is not None and record.activity.provisional
         return _live(handle, "SUBMITTING" if unconfirmed else item.state[:40])
@@ -74,14 +74,14 @@ def _live(handle: Handle, word: str) -> RemoteStatus:
     return _sealed(RemoteStatus(handle.remote_id or "", Phase.RUNNING if running else Phase.IDLE, word))
 
 
-async def _with_result(jobs: Jobs, job: str, activity: Activity) -> Activity:
+async def _with_result(jobs: Jobs, job: str, word: str, activity: Activity) -> Activity:
     """Where the record is behind, read the files that it is made from. Nothing is waited for."""
     if activity.word in FINAL and (activity.exit_code != "" or activity.error):
         return activity
     report = (await jobs.diagnose(job, "diag") or b"").decode(errors="replace")
     figures = {name: int(n) for name, n in _FIGURE.findall(report)}
     seconds = figures.get("WallTime", figures.get("walltime", 0))  # from GNU time, or from ARC's wrapper
-    failed = await jobs.diagnose(job, "failed") if figures.get("exitcode", 0) == 0 else None
+    failed = await jobs.diagnose(job, "failed") if word != "FINISHED" else None
     return Activity(
         error=(failed or b"")[:_LONGEST_TEXT].decode(errors="replace").splitlines(),
         exit_code=figures.get("exitcode", ""),
@@ -91,14 +91,16 @@ async def _with_result(jobs: Jobs, job: str, activity: Activity) -> Activity:
 
 
 def _ended(handle: Handle, word: str, activity: Activity) -> RemoteStatus:
-    """Some batch systems make a non-zero exit FAILED. FAILED after exit 0 is the CE's own trouble."""
+    """Some batch systems make a non-zero exit FAILED. Any other error is the CE's own trouble."""
     remote_id, code = handle.remote_id or "", _number(activity.exit_code)
-    error = "; ".join(filter(None, listed(activity.error)))[:_LONGEST_TEXT]
+    errors = [line for text in listed(activity.error) if (line := text.strip())]
+    exited = code != 0 and all(line.startswith("LRMS error") for line in errors)
+    error = "; ".join(errors)[:_LONGEST_TEXT]
     if word == "WIPED":
         error = "; ".join(filter(None, (error, "the CE has deleted its files, which nobody fetched in time")))
     nodes = listed(activity.execution_node)
     notes = {"host": nodes[0][:255]} if nodes else {}
-    if code is None or not (word == "FINISHED" or (word == "FAILED" and code != 0)):
+    if code is None or not (word == "FINISHED" or (word == "FAILED" and exited)):
         reason = f"ARC job failed: {error}" if error else "ARC job failed for unknown reason"
         return _sealed(RemoteStatus(remote_id, Phase.FAILED, word, reason=reason, notes=notes))
     attrs = {

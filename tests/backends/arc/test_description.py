@@ -85,7 +85,11 @@ def test_any_endpoint_is_refused_or_has_a_normal_form(endpoint):
         assert httpx.URL(address.base_url(resource)).scheme == "https"
 
 
-@given(st.lists(TEXT.filter(lambda word: not {"$", "`"} & set(word)), max_size=4), TEXT, TEXT.filter(bool))
+@given(
+    st.lists(TEXT.filter(lambda word: not {"$", "`", "\\"} & set(word)), max_size=4),
+    TEXT.filter(lambda text: "\\" not in text),
+    TEXT.filter(bool),
+)
 def test_any_text_stays_text(described, arguments, value, queue):
     def joined(*words):
         return " ".join("'" + word.replace("'", "''") + "'" for word in words)
@@ -130,6 +134,7 @@ def test_a_users_xml_is_refused_or_stays_in_its_section(described, xml):
         ({"Arguments": "x" * 6_000_000}, "is over"),
         ({"Arguments": "a\uffff"}, "only UTF-8 text"),
         ({"TransferOutput": "../up"}, "not in the job's folder"),
+        ({"TransferOutput": "@list"}, "read as a list of files"),
         ({"files": {"a/x": "", "b/x": ""}, "TransferInput": "a/x, b/x"}, "have one name"),
     ],
 )
@@ -137,6 +142,13 @@ def test_what_arc_cannot_take_is_refused_with_the_cause(described, attributes, w
     failure = failure_of(lambda: described(**attributes))
     assert failure.severity is Severity.FINAL
     assert words in failure.reason
+
+
+@pytest.mark.parametrize("attributes", [{"Arguments": "a\\tb"}, {"Environment": "A=a\\tb"}])
+def test_a_backslash_is_kept_from_the_ces_shell(described, attributes):
+    root = described(**attributes)
+    assert texts(root, "Application/Executable/*") == [".gridmgr_run"]
+    assert not texts(root, "Application/Environment")
 
 
 def test_arc_resources_wins_over_the_usual_attributes(described):

@@ -1,6 +1,7 @@
 """The ARC back end against a real ARC CE."""
 
 import random
+import shlex
 import shutil
 import subprocess
 import time
@@ -10,7 +11,7 @@ import pytest
 from cryptography import x509
 from msgspec.structs import replace
 
-from gridmgr.backends.arc import connection
+from gridmgr.backends.arc import blackout, connection
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.remote import Accepted, Done, Missing, Phase
 from tests.backends.arc.jobs import failure_of, iwd, make_job, open_backend, start, submit, wait_for
@@ -94,40 +95,64 @@ def test_files_and_folders_go_there_and_back(arc, backend, tmp_path):
 
 
 def test_awkward_text_arrives_unchanged(backend, tmp_path):
-    plain = ["two words", "", " ", "it's", '"q"', "<a>&amp;]]>", "é☃", "*", ";", "a\\b", "-n"]
-    code = [*plain, "$HOME $(id)", "`id"]
+    plain = ["two words", "", " ", "it's", '"q"', "<a>&amp;]]>", "é☃", "*", ";", "-n"]
+    code = [*plain, "$HOME $(id)", "`id", "a\\b\\\\"]
+    top = ["a b", "@list", "link:x", "c:d"]
     names = ["a b", "é☃", "50%25", "x?y=z#w", "q\"'<&>", "a;b", "c:d", "p+q", "back\\slash", "$d `e"]
-    script = '#!/bin/sh\nprintf "%s\\n" "$@" "$ODD"; cat; mkdir back; cp in/* back; cp "a b" "c d"'
+    script = '#!/bin/sh\nprintf "%s\\n" "$@" "$ODD"; cat; mkdir back; cp in/* back\n'
+    script += f'cat {shlex.join(top)} >"c d"; tr "\\0" "|" </proc/$$/environ >environ'
 
-    def make(words, program, stdin):
+    def make(words, program, stdin, variables):
         return make_job(
             tmp_path,
-            files={f"in/{name}": name for name in names} | {"a b": "top", program: script, stdin: "typed"},
+            files={f"in/{name}": name for name in names}
+            | dict.fromkeys(top, "top")
+            | {program: script, stdin: "typed"},
             Cmd=program,
             In=stdin,
             Arguments=" ".join("'" + word.replace("'", "''") + "'" for word in words),
-            Environment="'ODD=<a> & ''b'' \"c\" $HOME `id é'",
-            TransferInput="in, a b",
-            TransferOutput="back, c d",
+            Environment="'ODD=<a> & ''b'' \"c\" $HOME `id é' "
+            + " ".join(f"'{entry}'" for entry in variables),
+            TransferInput=", ".join(["in", *top]),
+            TransferOutput="back, c d, environ",
         )
 
-    cases = [(plain, "run", "stdin"), (code, "run", "stdin"), (plain, "it's $a", "$b `c")]
-    for job, (words, *_) in zip(start(backend, *(make(*case) for case in cases)), cases, strict=True):
+    odd = ["A-B=1", "SLASH=a\\nb\\c", "EMPTY="]
+    cases = [
+        (plain, "run", "stdin", odd[2:]),
+        (code, "run", "stdin", odd),
+        (plain, "it's $a=b", "$b `c", odd),
+    ]
+    for job, (words, *_, variables) in zip(
+        start(backend, *(make(*case) for case in cases)), cases, strict=True
+    ):
         finish(backend, job)
         assert (iwd(job) / "out").read_text().split("\n") == [*words, "<a> & 'b' \"c\" $HOME `id é", "typed"]
         assert {path.name: path.read_text() for path in (iwd(job) / "back").iterdir()} == {
             n: n for n in names
         }
-        assert (iwd(job) / "c d").read_text() == "top"
+        assert (iwd(job) / "c d").read_text() == "top" * len(top)
+        assert set(variables) <= set((iwd(job) / "environ").read_text().split("|"))
 
 
-def test_the_ce_fetches_a_url_itself(arc, connect, mock, tmp_path):
+def test_the_ce_moves_urls_itself_and_a_failed_upload_is_no_completion(arc, connect, mock, tmp_path):
     backend = connect(proxy=arc.proxy_file())
     mock.on("/data", Reply(b"fetched"))
-    url = f"https://localhost:{mock.server_port}/data"
-    (job,) = start(backend, make_job(tmp_path, "cat data", TransferInput=url))
-    finish(backend, job)
-    assert (iwd(job) / "out").read_text() == "fetched"
+    mock.on("PUT .*/taken", Reply(code=201))
+    mock.on("/denied", Reply(code=403, reason="Forbidden"))
+    url = f"https://localhost:{mock.server_port}"
+
+    def make(target):
+        files = {"TransferOutput": "made", "TransferOutputRemaps": f"made = {url}/{target}"}
+        return make_job(tmp_path, "tee made <data; exit 3", TransferInput=f"{url}/data", **files)
+
+    taken, denied = start(backend, make("taken"), make("denied"))
+    assert finish(backend, taken).attrs["ExitCode"] == "3"
+    assert (iwd(taken) / "out").read_text() == "fetched"
+    assert [request.body for request in mock.seen("PUT .*/taken")] == [b"fetched"]
+    status = wait_for(backend, denied)
+    assert status.phase is Phase.FAILED
+    assert "Failed in data staging" in status.reason
 
 
 def test_a_non_zero_exit_completes_and_a_failure_of_the_ce_does_not(backend, tmp_path):
@@ -289,6 +314,23 @@ def test_a_refused_credential_is_an_outage_that_names_it_until_it_is_renewed(arc
     by_proxy.ping()
 
 
+def test_an_examination_stops_at_the_step_that_fails(arc, connect, monkeypatch):
+    def last(backend):
+        *passed, final = backend.examine()
+        assert all(check.passed for check in passed)
+        return final.step, final.passed
+
+    assert last(connect()) == ("authorisation", True)
+    assert last(connect(proxy=arc.proxy_file("vo01"))) == ("authorisation", False)
+    assert last(connect(proxy=arc.proxy_file(lifetime=-HOUR))) == ("authentication", False)
+    assert last(connect(f"{arc.resource}/elsewhere")) == ("interface", False)
+    assert last(connect(token=None)) == ("credential", False)
+    monkeypatch.setenv("X509_CERT_DIR", str(arc.dir))
+    monkeypatch.setenv("SSL_CERT_FILE", "/dev/null")
+    monkeypatch.setenv("SSL_CERT_DIR", str(arc.dir))
+    assert last(connect()) == ("trust", False)
+
+
 def test_another_identity_cannot_see_or_cancel_a_copy(arc, connect, tmp_path):
     ours, theirs = connect(), connect(token=arc.token_file("bob"))
     original = make_job(tmp_path)
@@ -321,6 +363,28 @@ def test_a_frozen_or_dead_ce_is_an_outage_and_its_jobs_go_on(arc, backend, tmp_p
     (arc.session(job.handle.remote_id) / "go").touch()
     finish(backend, job)
     assert (iwd(job) / "out").read_text() == "ran\n"
+
+
+def test_a_ce_without_its_session_folder_is_an_outage_for_a_while(arc, connect, tmp_path, monkeypatch):
+    credential = {"token": arc.token_file(subject="blackout")}
+    backend, other_worker = connect(**credential), connect(**credential)
+    handles = [job.handle for job in submit(backend, *(make_job(tmp_path) for _ in range(7)))]
+    arc.remove(*(handle.remote_id for handle in handles[:3]))
+    assert [type(result) for result in backend.poll(handles[:3])] == [Missing] * 3
+
+    kept, sessions = handles[3:], arc.dir / "session"
+    away = sessions.rename(arc.dir / "away")
+    try:
+        for call in (lambda: backend.poll(kept), lambda: other_worker.recover(kept), other_worker.ping):
+            assert failure_of(call).severity is Severity.OUTAGE
+        with monkeypatch.context() as patch:
+            patch.setattr(blackout.time, "time", lambda now=time.time(): now + blackout.DOUBT_SECONDS + 1)  # noqa: B008
+            assert [type(result) for result in backend.poll(kept)] == [Missing] * 4
+    finally:
+        away.rename(sessions)
+    other_worker.ping()
+    assert [status.phase for status in backend.poll(kept)] == [Phase.IDLE] * 4
+    backend.cancel(kept)
 
 
 def test_a_missing_output_is_named_and_the_rest_arrives(backend, tmp_path):

@@ -1,10 +1,12 @@
 """Replies that the lab's CE does not give: those of other versions of ARC, and broken or lost ones."""
 
+import gc
 import itertools
 import json
 import threading
 from contextlib import closing
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -92,7 +94,13 @@ def test_a_submit_whose_reply_is_lost_is_not_repeated_and_its_copy_is_found(mock
     [
         (Reply(code=500, reason="No more jobs allowed"), Severity.BUSY),
         (as_json([item("", 500, reason="New job submission is not allowed")]), Severity.BUSY),
-        (as_json([item("", 500, reason="Failed to create session directory")]), Severity.RETRY),
+        (as_json([item("", 500, reason="Failed to create session directory")]), Severity.BUSY),
+        (as_json([item("", 500, reason="Failed to find valid session directory")]), Severity.BUSY),
+        (as_json([item("", 500, reason="Failed to store job description")]), Severity.BUSY),
+        (as_json([item("", 500, reason="Failed to create grami file")]), Severity.RETRY),
+        (as_json([item("", 500, reason="Failed to pass external plugin: timeout")]), Severity.RETRY),
+        (as_json([item("", 500, reason="")]), Severity.RETRY),
+        (as_json([item("", 500, reason="Requested queue No more jobs allowed")]), Severity.FINAL),
         (Reply(code=500, reason="Missing payload"), Severity.RETRY),
         (as_json([item("", 500, reason="Job description is too big")]), Severity.FINAL),
     ],
@@ -146,6 +154,24 @@ def test_many_jobs_are_polled_in_few_requests_on_one_connection(mock, client, mo
     assert max(len(request.body) for request in mock.requests) < 2**20  # ARC ignores the rest
 
 
+def test_memory_and_descriptors_stay_flat_through_many_requests_and_failures(mock, client, mock_job):
+    job = mock_job("j1")
+    mock.on("session/", Reply(b"text"))
+    mock.on("action=clean", HANG_UP)
+
+    def footprint():
+        for _ in range(20):
+            assert (client.stage_out([job]), client.poll([job.handle])[0].word) == ([Done()], "QUEUING")
+            failure_of(lambda: client.clean([job.handle]))
+        mock.requests.clear()
+        gc.collect()
+        return len(gc.get_objects()), psutil.Process().num_fds()
+
+    (objects, descriptors), (objects_later, descriptors_later) = footprint(), footprint()
+    assert objects_later < objects + 200  # a request makes hundreds
+    assert descriptors_later < descriptors + 5  # the mock's side of a connection may still be open
+
+
 def test_run_times_are_in_seconds(status_of):
     info = record("FINISHED", ExitCode="0", UsedTotalWallTime="120", UsedTotalCPUTime="90")
     attrs = status_of("FINISHED", info).attrs
@@ -173,6 +199,8 @@ def test_a_stale_or_broken_record_does_not_delay_the_end(status_of, info):
     status = status_of("FAILED", info, diag="WallTime=60.2s\nProcessors=2\nUserTime=7.5s\nexitcode=3\n")
     assert status.phase is Phase.COMPLETED
     assert [status.attrs[name] for name in ("ExitCode", "RemoteWallClockTime")] == ["3", "120"]
+    errors = "LRMS error: (3) Job failed\nFailed in data staging\n"
+    assert status_of("FAILED", info, failed=errors).phase is Phase.FAILED
     assert status_of("FAILED", info, diag="", failed="No space\n").reason == "ARC job failed: No space"
 
 
@@ -192,10 +220,14 @@ def test_a_refused_kill_counts_only_for_a_job_that_is_alive(mock, client, mock_j
 
 
 def test_a_token_that_may_not_submit_is_no_outage(mock, client, mock_job):
-    mock.on("action=new", Reply(code=403, reason="Operation is not allowed"))
+    text = [("Content-Type", "text/plain")]
+    mock.on("action=new", Reply(b"Token scopes do not match", 403, "Operation is not allowed", text))
     failure = failure_of(lambda: client.submit([mock_job()]))
     assert (failure.severity, failure.cause) == (Severity.BUSY, Cause.CREDENTIAL_REFUSED)
-    assert failure.reason == "The CE refused the token: HTTP 403 Operation is not allowed"
+    assert (
+        failure.reason
+        == "The CE refused the token: HTTP 403 Operation is not allowed: Token scopes do not match"
+    )
 
 
 @pytest.mark.parametrize(
@@ -249,7 +281,7 @@ RECORDED = (
 def test_any_record_gives_a_status_with_plain_values(mock, client, mock_job, state, activity, noise):
     mock.on("action=status", for_each(state=state))
     mock.on("action=info", for_each(info_document={"ComputingActivity": activity}))
-    mock.on("diagnose", Reply(noise))
+    mock.on("diagnose/(diag|failed)$", Reply(noise))
     try:
         (status,) = client.recover([mock_job("j1").handle])
     except FailedError as error:
