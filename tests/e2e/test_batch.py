@@ -1,9 +1,13 @@
 """Batch jobs through the whole daemon. test_contract.py has what all grid types share."""
 
+import sys
+import time
+
 import psutil
 import pytest
 
 from tests.lab import knobs, processes
+from tests.lab.asking import as_json, ask, explained, known
 from tests.lab.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from tests.lab.pki import HOUR, write_secret
 from tests.lab.site import SLEEPER, Site
@@ -17,6 +21,13 @@ GRIDMANAGER_JOB_PROBE_INTERVAL = 2
 GRIDMANAGER_RESOURCE_PROBE_INTERVAL = 2
 GRIDMANAGER_CHECKPROXY_INTERVAL = 1
 GRIDMANAGER_PROXY_REFRESH_INTERVAL = 1
+"""
+# gridmgr, giving up on a proxy refresh after two tries in place of a minute's.
+IMPATIENT = """
+from gridmgr.__main__ import main
+from gridmgr.core import delegation
+delegation.MAX_TRIES = 2
+main(prog_name="gridmgr")
 """
 
 
@@ -41,6 +52,8 @@ def test_the_history_keeps_ids_and_usage_and_the_payload_gets_no_daemon_variable
     options = {"script": "#!/bin/sh\nenv\nsleep 1\n"}
     dotted = f"batch slurm pilot.one@localhost:{PORT}"
     done = [batch_site.submit(extra, resource=resource, **options) for resource in (*resources, dotted)]
+    sshd.add_account("eve@lab.example")
+    done.append(batch_site.submit(extra, resource=resources[0], user="eve@lab.example", **options))
     removed = batch_site.submit("batch_queue = closed", resource=resources[0])
     removed.wait_for_event(27)
     removed.remove()
@@ -53,6 +66,7 @@ def test_the_history_keeps_ids_and_usage_and_the_payload_gets_no_daemon_variable
         assert "MINE" in names
         assert not [name for name in names if "CONDOR" in name or "GRIDMGR" in name or "LAB_" in name]
     assert "USER=pilot.one\n" in done[2].output()
+    assert "USER=eve@lab.example\n" in done[3].output()
     assert removed.wait_until_gone()["JobStatus"] == REMOVED
     assert all(job.ad()["GridJobId"].split()[3].startswith("slurm/") for job in (*done, removed))
 
@@ -76,6 +90,45 @@ def test_a_refused_job_is_held_with_slurms_words_and_leaves_no_sandbox(batch_sit
     refused.release()
     refused.wait_for(lambda ad: ad["JobStatus"] == COMPLETED)
     lacking.remove()
+
+
+def test_why_gives_slurms_view_and_preview_sends_nothing(batch_site, resources, slurm):
+    before = slurm.jobs()
+    for resource in resources:
+        held = batch_site.submit("hold = true\nbatch_queue = long\narguments = one two", resource=resource)
+        wait_until(lambda: known(batch_site, held), "gridmgr knows the job")  # noqa: B023
+        shown = ask(batch_site, "preview", job=held.id)["description"]
+        assert all(part in shown for part in ('Queue = "long"', 'Args = "one two"', 'gridtype = "slurm"'))
+        held.remove()
+    assert slurm.jobs().keys() == before.keys()
+
+    idle = batch_site.submit("batch_queue = closed", resource=resources[0])
+    running = batch_site.submit(script=SLEEPER, resource=resources[1])
+    idle.wait_for_event(27)
+    remote_id = running.wait_for(RUNNING)["GridJobId"]
+    assert "partition closed, for the reason PartitionDown" in batch_site.cli("why", idle.id).stdout
+    assert f"running at {resources[1]}, on localhost" in ask(batch_site, "why", job=running.id)["answer"]
+    slurm.remove(remote_id)
+    running.wait_for(HELD)
+    assert "Slurm says CANCELLED" in explained(batch_site, running, "removed_at_ce")["answer"]
+    for job in (idle, running):
+        job.remove()
+
+
+def test_doctor_names_the_step_that_fails(batch_site, resources, sshd):
+    def steps(resource, user="alice"):
+        answer = as_json(batch_site, "doctor", resource, user=user, check=False)
+        return {check["step"]: check["passed"] for check in answer["checks"]}
+
+    assert steps(resources[0]) == dict.fromkeys(("resource", "blahp", "batch system"), True)
+    assert list(steps(resources[1]).values()) == [True] * 7
+    for step, resource, user in (
+        ("trust", resources[1], "bob"),
+        ("authentication", f"batch slurm bob@localhost:{PORT}", "alice"),
+        ("blahp", f"{resources[1]} --rgahp-glite /absent", "alice"),
+        ("batch system", "batch slrum", "alice"),
+    ):
+        assert [name for name, passed in steps(resource, user).items() if not passed] == [step]
 
 
 def test_a_helper_that_cannot_start_or_is_killed_holds_nothing(batch_site, sshd, resources, gate):
@@ -106,7 +159,11 @@ def test_proxies_are_renewed_and_a_failed_refresh_or_an_expiry_stops_no_job(
         gate.submit(batch_site, 1, "x509userproxy = proxy", files=files, resource=resource)[0]
         for resource in resources
     ]
-    gate.wait_for_start(*jobs)
+    (bereft,) = gate.submit(batch_site, 1, "x509userproxy = proxy", files=files, resource=resources[1])
+    gate.wait_for_start(*jobs, bereft)
+    bereft_id = bereft.wait_for(RUNNING)["GridJobId"]
+    (bereft.folder / "proxy").unlink()
+    bereft.remove()
     ids = [job.wait_for(RUNNING)["GridJobId"] for job in jobs]
     folder, renewed = sshd.sandbox(ids[1]), authority.proxy("alice", 2 * HOUR)
     folder.chmod(0o500)
@@ -117,6 +174,8 @@ def test_proxies_are_renewed_and_a_failed_refresh_or_an_expiry_stops_no_job(
     folder.chmod(0o700)
     remote.wait_for(lambda ad: ad["DelegatedProxyExpiration"] == renewed.expires)
     assert (folder / "proxy").read_bytes() == renewed.pem
+    bereft.wait_until_gone()
+    assert (slurm.state(bereft_id), sshd.sandbox(bereft_id)) == ("CANCELLED", None)
 
     for job in jobs:
         write_secret(job.folder / "proxy", authority.proxy("alice", -60).pem, "alice")
@@ -127,12 +186,36 @@ def test_proxies_are_renewed_and_a_failed_refresh_or_an_expiry_stops_no_job(
         assert (job.folder / "proxy").exists()
 
 
+def test_a_refresh_that_keeps_failing_holds_the_job_but_submits_no_other(
+    batch_site, sshd, slurm, gate, authority
+):
+    batch_site.kill_gridmgr()
+    batch_site.start_gridmgr((sys.executable, "-c", IMPATIENT, "run"))
+    files = {"proxy": authority.proxy("alice", HOUR).pem}
+    (job,) = gate.submit(batch_site, 1, "x509userproxy = proxy", files=files, resource=sshd.resource)
+    gate.wait_for_start(job)
+    remote_id = job.wait_for(RUNNING)["GridJobId"]
+    sshd.sandbox(remote_id).chmod(0o500)
+    job.edit("DelegatedProxyExpiration", str(int(time.time()) + 60))
+    write_secret(job.folder / "proxy", authority.proxy("alice", 2 * HOUR).pem, "alice")
+    assert "Permission denied" in job.wait_for(lambda ad: ad["Managed"] == "Schedd")["HoldReason"]
+    assert slurm.state(remote_id) == "RUNNING"
+    sshd.sandbox(remote_id).chmod(0o700)
+    job.release()
+    gate.open()
+    assert (job.wait_until_gone()["JobStatus"], slurm.submits(remote_id)) == (COMPLETED, 1)
+
+
 def test_a_kill_between_sbatch_and_its_reply_finds_the_job_or_cancels_it(batch_site, resources, slurm, gate):
+    bystander = batch_site.submit("batch_queue = closed", resource=resources[0])
+    bystander.wait_for_event(27)
     pause = "environment = LAB=lab-pause-after"
     kept = [gate.submit(batch_site, 1, pause, resource=resource)[0] for resource in resources]
     removed = batch_site.submit(pause, script=SLEEPER, resource=resources[0])
     intents = [job.wait_for(lambda ad: "GridJobId" in ad)["GridJobId"] for job in (*kept, removed)]
     wait_until(lambda: all(map(slurm.is_paused, intents)), "sbatch has run")
+    bystander.remove()
+    bystander.wait_until_gone()  # a removal does not wait for submits
     batch_site.kill_gridmgr()
     wait_until(lambda: not named("ssh") + named("ssh-agent") + named("blahpd"), "no helper is left")
     for intent in intents:

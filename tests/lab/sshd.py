@@ -74,7 +74,7 @@ class Sshd:
 
     def add_account(self, name):
         """Another account for alice to log in as."""
-        subprocess.run(["useradd", "-m", "-p", "*", "-s", "/bin/bash", name], check=True)
+        subprocess.run(["useradd", "--badname", "-m", "-p", "*", "-s", "/bin/bash", name], check=True)
         shell(name, INSTALL, FT_GAHP)
         shell(name, "cat >.ssh/authorized_keys", shell(self.account, "cat .ssh/authorized_keys"))
 

@@ -36,6 +36,7 @@ class BatchBackend:
         self._blahp = Blahp(self._host, lrms)
         self._journal = Journal(folder / "submits")
         self._slurm = Slurm(self._host) if lrms == "slurm" else None
+        self._named = lrms == "slurm" and self._host.is_plain
         self._observer = status.Observer(self._blahp, self._slurm, self._journal)
         self._search = Search(self._host, self._slurm, self._journal)
 
@@ -46,16 +47,15 @@ class BatchBackend:
     def preview(self, job: Job) -> str:
         intent = address.describe(job.ad).intent_id
         job = job._replace(handle=Handle(job.handle.job, job.handle.tag, intent))
-        return description.describe(
-            job.ad, copy_id(job.handle), self._files.plan(job, preview=True), "bl_NAME"
-        )
+        planned = self._files.plan(job, preview=True)
+        return description.describe(job.ad, copy_id(job.handle), planned, "bl_NAME" if self._named else "")
 
     def ping(self) -> None:
         self._journal.begin()
         self._blahp.ping()
 
     def submit(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
-        return Submission(self._blahp, self._files, self._journal).run(jobs)
+        return Submission(self._blahp, self._files, self._journal, named=self._named).run(jobs)
 
     def stage_in(self, jobs: Sequence[Job]) -> list[Done | Failure]:
         """The files went with the submit."""

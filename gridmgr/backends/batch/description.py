@@ -30,6 +30,12 @@ _FILES = (
     "transferoutputremaps",
     "x509userproxy",
 )
+_SWITCHES = (
+    ("cmd", "TransferExecutable"),
+    ("in", "TransferIn"),
+    ("out", "TransferOut"),
+    ("err", "TransferErr"),
+)
 _REMOTE = re.compile(r"remote_(\w+)", re.IGNORECASE | re.ASCII)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _ESCAPED = re.compile(r'["\\\x00-\x1f]')
@@ -38,6 +44,11 @@ _ESCAPED = re.compile(r'["\\\x00-\x1f]')
 def with_remote_files(ad: Ad) -> Ad:
     """The ad of a job whose files stay in place, where Remote_X can name other ones."""
     return _overlaid(ad, _FILES)
+
+
+def with_unsent_remote_files(ad: Ad) -> Ad:
+    """The same over ssh, for those that are not transferred."""
+    return _overlaid(ad, tuple(name for name, switch in _SWITCHES if not sandbox.flag(ad, switch, True)))
 
 
 def describe(ad: Ad, copy: CopyId, layout: Layout, name: str) -> str:
@@ -95,6 +106,8 @@ def _payload(ad: Ad, copy: CopyId, layout: Layout) -> dict[str, str]:
         raise bad_job(f"blahp cannot take the proxy {layout.proxy[:200]!r}: the name has special characters")
     if layout.has_folders:
         script.copy_folders()
+    if outputs:
+        script.move_into_place()
     if copy.lrms == "slurm":
         script.record_exit(exit_record(layout.folder, copy))
     return attributes | script.environment(sandbox.environment(ad))

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 from gridmgr.backends.batch import download, layout, upload
 from gridmgr.backends.batch.address import CopyId, copy_id
-from gridmgr.backends.batch.description import with_remote_files
+from gridmgr.backends.batch.description import with_remote_files, with_unsent_remote_files
 from gridmgr.backends.batch.host import Host
 from gridmgr.backends.batch.layout import Layout
 from gridmgr.backends.batch.sandboxes import Sandboxes
@@ -103,14 +103,11 @@ class SshFiles:
 
     def plan(self, job: Job, *, preview: bool = False) -> Layout:
         folder = layout.chosen_folder(job.ad) or "/SANDBOX" if preview else self._folder(job)
-        return layout.in_sandbox(job.ad, folder, layout.sent(job.ad))
+        return layout.in_sandbox(with_unsent_remote_files(job.ad), folder, layout.sent(job.ad))
 
     def deliver(self, jobs: Sequence[Job]) -> list[Failure | None]:
         def delivery(job: Job) -> upload.Delivery:
-            files, folders = layout.sent(job.ad)
-            # blahp's wrapper moves an output to the same relative name, and makes no folder for it.
-            parents = {posixpath.dirname(output.name) for output in layout.fetched(job.ad)} - {""}
-            return upload.Delivery(*self._place(job), files, [*folders, *parents])
+            return upload.Delivery(*self._place(job), *layout.sent(job.ad))
 
         return in_bulk(delivery, lambda batch: upload.send(self._host, batch), jobs)
 

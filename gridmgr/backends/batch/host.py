@@ -12,7 +12,7 @@ import htcondor2
 
 from gridmgr.backends.batch.address import Login
 from gridmgr.backends.batch.child import Child, outage
-from gridmgr.backends.batch.scratch import Scratch
+from gridmgr.backends.batch.scratch import SUBMIT_FILES, Scratch
 
 PATIENCE = 150  # blahpd gives a script 30 s, and 20 s more to die; a loaded login node is slow
 _FAILED_START = "Failed to start GAHP"
@@ -26,6 +26,11 @@ _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ")
 _SSH_OPTIONS = (
     *("StrictHostKeyChecking=yes", "ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes"),
     *("ConnectTimeout=20", "ServerAliveInterval=15", "ServerAliveCountMax=3", "AddKeysToAgent=no"),
+)
+# blahp would write each batch script, with the job's environment, into /tmp for all to read.
+_IN_PRIVATE = (
+    "GAHP_TEMP=$(mktemp -d) || exit; export GAHP_TEMP; {command}; "
+    'for file in {files}; do [ -e "$file" ] && exit; done; rm -rf "$GAHP_TEMP"'
 )
 _ASKPASS = (
     '#!/bin/sh\ncase $1 in "Enter passphrase for key"*) exec cat "$SSH_PASSPHRASE_FILE" ;; esac\nexit 1\n'
@@ -133,8 +138,11 @@ class SshHost(Host):
     def _start_blahp(self, session: str, scratch: Path) -> Child:
         glite, script = self.location, self._login.script
         program = f"{glite}/bin/{script or 'blahpd'}" if self.is_plain else script
-        command = f"BLAHPD_LOCATION={glite} GLITE_LOCATION={glite} {program}; exit; {session}"
-        argv = self._argv(command, profile=True, master=True)
+        command = f"BLAHPD_LOCATION={glite} GLITE_LOCATION={glite} {program}"
+        if self.is_plain:
+            files = " ".join(f'"$GAHP_TEMP"/{pattern}' for pattern in SUBMIT_FILES)
+            command = _IN_PRIVATE.format(command=command, files=files)
+        argv = self._argv(f"{command}; exit; {session}", profile=True, master=True)
         return Child(_FAILED_START, argv, self._env, self._folder, PATIENCE)
 
     def _start_shell(self, profile: bool, patience: float | None) -> Child:

@@ -67,9 +67,10 @@ def in_place(ad: Ad) -> Layout:
             place.stat()
         for source in sources:
             os.close(os.open(source, os.O_RDONLY | os.O_NONBLOCK))
+        # By any other path, a wrapper that runs in the folder takes the file for a copy, and deletes it.
+        inputs = [path.name if path.parent.samefile(folder) else str(path) for path in sources]
     except OSError as error:
         raise input_error(error) from error
-    inputs = [path.name if path.parent == folder else str(path) for path in sources]
     proxy = str(proxy_file(ad) or "")
     has_folders = any(path.is_dir() for path in sources)
     return Layout(str(folder), str(command), streams, inputs, has_folders, _targets(ad, folder), proxy)

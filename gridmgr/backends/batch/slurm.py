@@ -22,9 +22,10 @@ _CONFIG = """
 for libexec in {location}/libexec/blahp {location}/libexec /usr/libexec/blahp; do
   [ -r "$libexec/blah_load_config.sh" ] && . "$libexec/blah_load_config.sh" >&2 </dev/null && break
 done
-unset ${{!SQUEUE_*}} ${{!SACCT_*}} SLURM_CLUSTERS
-slurm() {{ "$slurm_binpath$1" "${{@:2}}"; }}
+unset ${{!SQUEUE_*}} ${{!SACCT_*}}
+slurm() {{ "${{slurm_binpath:+$slurm_binpath/}}$1" "${{@:2}}"; }}
 """
+_NAMES_SANDBOX = re.compile(r"/(home_bl_|[0-9a-f]{4}/[0-9a-f]{8}/)[^/]+$")
 _NO_COMMAND = 127
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?(?:([0-9]{1,2}):)?([0-9]{1,2}):([0-9]{2})(?:\.[0-9]*)?")
 
@@ -69,7 +70,8 @@ class Slurm:
                 job, state, status, used, cpus, restarts, host, names = line.split("|", 7)
                 figures = _seconds(used), _integer(cpus), _integer(restarts)
                 jobs[job] = Record(state[:40], *_exit(status), *figures, host[:255], names)
-        if listed.lines and not jobs:  # too old for this format
+        rows = [line for line in listed.lines if line and not line.startswith("CLUSTER:")]
+        if rows and not jobs:  # too old for this format
             self._usable = False
             return None
         return jobs
@@ -120,12 +122,15 @@ class Slurm:
         return (int(age[1]) or float("inf")) if age else 0
 
     def job_directories(self, jobs: Iterable[str]) -> dict[str, str]:
-        """The folder that each job's wrapper would run in; a job whose script cannot be read is left out."""
+        """The folder that each job's wrapper would run in, where its script can be read and names a sandbox.
+
+        With blah_run_in_workdir, a job that has no sandbox of its own has nothing to be known by.
+        """
         script = f"""for job in {" ".join(filter(str.isdecimal, jobs))}; do
             text=$(slurm scontrol write batch_script $job -) && [ "$text" ] &&
             echo $job $(grep -o -m1 '^new_home=.*' <<<"$text"); done"""
         found = (line.partition(" ") for line in self._run(script).lines)
-        return {job: folder for job, _, folder in found}
+        return {job: folder for job, _, folder in found if _NAMES_SANDBOX.search(folder)}
 
     def _run(self, script: str) -> Outcome:
         location = self._host.location

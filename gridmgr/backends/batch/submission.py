@@ -38,10 +38,11 @@ class _Request(NamedTuple):
 class Submission:
     """Lives for one call."""
 
-    def __init__(self, blahp: Blahp, files: Files, journal: Journal) -> None:
+    def __init__(self, blahp: Blahp, files: Files, journal: Journal, *, named: bool) -> None:
         self._blahp = blahp
         self._files = files
         self._journal = journal
+        self._named = named  # whether a search can use a script's name; if not, blahp's own is safer
         self._results: dict[int, Accepted | Failure] = {}
         self._requests: dict[int, _Request] = {}
         self._halt: Failure | None = None  # why the rest are not sent
@@ -74,7 +75,7 @@ class Submission:
                 del self._requests[place]
 
     def _request(self, job: Job) -> _Request:
-        copy, name = copy_id(job.handle), f"bl_{secrets.token_hex(6)}"  # PBS allows 15 characters
+        copy, name = copy_id(job.handle), f"bl_{secrets.token_hex(6)}" if self._named else ""
         layout = self._files.plan(job)
         text = description.describe(job.ad, copy, layout, name)
         attempt = Attempt(

@@ -30,7 +30,7 @@ class Wrapper:
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
-        self._commands: list[str] = []
+        self._commands: list[str] = []  # blahpd mangles parentheses and ampersands in these
 
     def arguments(self, arguments: list[str]) -> str:
         return quoted(shlex.join(arguments))
@@ -51,6 +51,11 @@ class Wrapper:
 
     def copy_folders(self) -> None:
         self._commands.append('function cp { command cp -R "$@"; }')
+
+    def move_into_place(self) -> None:
+        """The wrapper's `mv` would drop an output that has no folder, and nest a folder in its namesake."""
+        merge = 'if test -d "$1" -a -d "$2"; then command cp -R "$1/." "$2"; else command mv "$1" "$2"; fi'
+        self._commands.append(f'function mv {{ test -e "$1" || return; mkdir -p "${{2%/*}}"; {merge}; }}')
 
     def record_exit(self, path: str) -> None:
         """Only the payload's own exit sets user_retcode."""

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.backends.batch.driver import Driver
+from tests.lab.sshd import shell
 
 
 @pytest.fixture
@@ -30,3 +31,15 @@ def remote(sshd, make_driver):
 @pytest.fixture(params=["local", "remote"])
 def backend(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def configure_blahp(sshd, cleanup):
+    """Sets a line of blah.config, here and on the login node."""
+
+    def configure(line):
+        for user in ("alice", sshd.account):
+            shell(user, "mkdir -p .blah; cat >>.blah/user.config", f"{line}\n")
+            cleanup.callback(shell, user, "rm -rf .blah")
+
+    return configure

@@ -71,7 +71,11 @@ def test_the_condor_batch_system_gets_them_unchanged_too(make_pool, make_driver)
     check_text(driver, lambda: wait_until(lambda: pool.count("JobStatus >= 4"), "the job ends"))
 
 
-def test_files_with_awkward_names_go_and_come_back(backend):
+@pytest.mark.parametrize("in_workdir", ["no", "yes"])
+def test_awkward_names_folders_and_exit_codes_wherever_blahp_runs_the_job(
+    backend, sshd, configure_blahp, in_workdir
+):
+    configure_blahp(f"blah_run_in_workdir={in_workdir}")
     script = '#!/bin/bash\nfor name in *; do cp -- "$name" "$name.out"; done; cat; echo errors >&2; env\n'
     job = backend.job(
         files={"my $job.sh": script, "std in": "typed\n", **{name: name for name in NAMES}},
@@ -83,27 +87,28 @@ def test_files_with_awkward_names_go_and_come_back(backend):
         TransferOutput=", ".join(f"{name}.out" for name in NAMES),
         TransferOutputRemaps="a b.out = moved $here",
     )
-    backend.run(job)
+    script = """#!/bin/sh -e
+mkdir made made/deep sub; cat tree/a/b flat same >made/deep/c; echo d >sub/d; echo changed >tree/a/b; exit 3
+"""
+    inputs = {"tree/a/b": "1", "loose/flat": "2", "same": "3"}
+    folders = backend.job(
+        script, inputs, TransferInput="tree,loose/,loose/../same", TransferOutput="made,sub/d,tree"
+    )
+    shared = backend.job("#!/bin/sh\necho first; echo second >&2; echo third\n", Out="both", Err="both")
+    statuses = backend.run(job, folders, shared)
+    assert [status.attrs["ExitCode"] for status in statuses] == ["0", "3", "0"]
+    assert not any(sshd.sandbox(status.remote_id) for status in statuses)
+
     folder = folder_of(job)
     assert {name: (folder / f"{name}.out").read_text() for name in NAMES[1:]} == {n: n for n in NAMES[1:]}
     assert (folder / "moved $here").read_text() == "a b"
     assert (folder / "std `out`").read_text().startswith("typed\n")
     assert "bl_name" not in (folder / "std `out`").read_text()
     assert (folder / "std 'err'").read_text() == "errors\n"
-
-
-def test_folders_exit_codes_and_a_shared_stream_file(backend, sshd):
-    script = "#!/bin/sh\nmkdir -p made/deep sub; cat tree/a/b flat >made/deep/c; echo d >sub/d; exit 3\n"
-    inputs = {"tree/a/b": "1", "loose/flat": "2"}
-    folders = backend.job(script, inputs, TransferInput="tree,loose/", TransferOutput="made,sub/d")
-    shared = backend.job("#!/bin/sh\necho first; echo second >&2; echo third\n", Out="both", Err="both")
-    statuses = backend.run(folders, shared)
-    assert [status.attrs["ExitCode"] for status in statuses] == ["3", "0"]
-    assert (folder_of(folders) / "made/deep/c").read_text() == "12"
-    assert (folder_of(folders) / "d").read_text() == "d\n"
+    expected = {"made/deep/c": "123", "d": "d\n", "tree/a/b": "changed\n", "same": "3"}
+    assert {name: (folder_of(folders) / name).read_text() for name in expected} == expected
     assert (folder_of(shared) / "both").read_text() == "first\nsecond\nthird\n"
     assert {path.name for path in folder_of(shared).iterdir()} == {"job.sh", "both"}
-    assert not any(sshd.sandbox(status.remote_id) for status in statuses)
 
 
 def test_the_payload_sees_none_of_the_daemons_variables(slurm, make_driver):
@@ -194,7 +199,9 @@ def test_jobs_that_slurm_has_forgotten_keep_their_exit_or_count_as_vanished(loca
         assert not idle.never_started
 
 
-def test_a_poll_is_one_request_however_many_jobs(local, slurm):
+def test_a_poll_is_one_request_however_many_jobs_and_blahpd_keeps_no_descriptor(local, slurm):
+    (blahpd,) = (helper for helper in local.helpers() if helper.name() == "blahpd")
+    descriptors = blahpd.num_fds()
     jobs = local.started(*(local.job(BatchQueue="closed") for _ in range(15)))
     handles = [job.handle for job in jobs]
     before = slurm.requests()
@@ -203,6 +210,7 @@ def test_a_poll_is_one_request_however_many_jobs(local, slurm):
     assert sum(asked.values()) == 1
     known = [type(h)(h.job, h.tag, h.remote_id, s.digest) for h, s in zip(handles, statuses, strict=True)]
     assert local.poll(known) == [None] * 15
+    assert blahpd.num_fds() == descriptors
     slurm.cancel_all()
 
 

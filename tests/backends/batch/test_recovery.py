@@ -5,10 +5,13 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
+from gridmgr.backends.batch.address import copy_id
 from gridmgr.backends.batch.blahp import WINDOW
+from gridmgr.backends.batch.sandboxes import relative
 from gridmgr.model.failures import FailedError, Severity
 from gridmgr.model.remote import Done, Missing, Phase, RemoteStatus
 from tests.backends.batch.driver import SLEEPER, is_busy
+from tests.lab.sshd import shell
 from tests.lab.waiting import wait_until
 
 pytestmark = pytest.mark.slurm
@@ -57,12 +60,14 @@ def _cancelled(slurm, before):
     return sum(state == "CANCELLED" != before.get(job) for job, state in slurm.jobs().items())
 
 
-def test_a_submit_that_made_no_copy_leaves_no_sandbox(remote, sshd):
-    job = remote.job(BatchQueue="nowhere")
-    remote.submit([job])
-    assert sshd.sandbox(job.handle.remote_id)
-    assert all(map(never_started, remote.recover([job.handle]) + remote.recover([job.handle])))
-    assert not sshd.sandbox(job.handle.remote_id)
+def test_a_refused_submit_or_a_failed_transfer_leaves_no_sandbox(remote, sshd):
+    jobs = [remote.job(BatchQueue="nowhere"), remote.job(files={"data": "x"}, TransferInput="data")]
+    handles = [job.handle for job in jobs]
+    shell(sshd.account, f"mkdir -p {sshd.sandbox_root / relative(copy_id(handles[1]))}/data/in_the_way")
+    assert remote.submit(jobs)[1].reason.startswith("File stage-in failed: ")
+    assert all((sshd.sandbox(handle.remote_id) / "job.sh").exists() for handle in handles)
+    assert all(map(never_started, remote.recover(handles) + remote.recover(handles)))
+    assert not any(sshd.sandbox(handle.remote_id) for handle in handles)
 
 
 def test_a_reply_that_sbatch_lost_is_no_refusal(backend, slurm):
@@ -73,7 +78,7 @@ def test_a_reply_that_sbatch_lost_is_no_refusal(backend, slurm):
     assert slurm.state(found.remote_id)
 
 
-def test_without_its_notes_it_finds_a_copy_by_its_script_or_holds(local, slurm):
+def test_without_its_notes_it_finds_a_copy_by_its_script_or_holds(local, slurm, configure_blahp):
     slurm.forget_jobs()
     queued, old, fresh = local.job(BatchQueue="closed"), local.job(), local.job()
     (started,) = local.started(queued)
@@ -86,8 +91,14 @@ def test_without_its_notes_it_finds_a_copy_by_its_script_or_holds(local, slurm):
     assert never_started(absent)
     assert (unknown.never_started, "cannot say whether it ran" in unknown.detail) == (False, True)
 
-    slurm.remove(found.remote_id)
+    configure_blahp("blah_run_in_workdir=yes")  # then a script does not say whose it is
+    anonymous = local.job(BatchQueue="closed")
+    local.started(anonymous)
     shutil.rmtree(local.folder / "batch/submits")
+    assert not never_started(local.settled("recover", replace(anonymous.handle, intent_at=0))[0])
+
+    slurm.remove(found.remote_id)
+    slurm.cancel_all()
     assert not never_started(local.settled("recover", stocks[0])[0])
 
 

@@ -160,6 +160,18 @@ def test_the_accounting_answers_for_a_job_that_has_left_the_queue(tools):
     assert isinstance(tools.status("slurm"), Missing)
 
 
+def test_slurm_is_asked_where_blah_config_sends_the_jobs(tools):
+    config = f"slurm_binpath={tools.folder}; export SLURM_CLUSTERS=other"  # an older blahp adds no slash
+    (tools.folder / "libexec/blah_load_config.sh").write_text(config)
+    row = "7|RUNNING|0:0|0:01|8|0|node|bl_x|/tmp/bl_x|"
+    tools.program("squeue", f"echo CLUSTER: $SLURM_CLUSTERS; [ $SLURM_CLUSTERS = other ] && echo '{row}'")
+    tools.program("sacct", "true")
+    tools.answer(job_status="1 not\\ asked")
+    assert tools.status("slurm").phase is Phase.RUNNING
+    tools.program("squeue", "echo CLUSTER: other")
+    assert isinstance(tools.status("slurm"), Missing)
+
+
 def test_a_slurm_too_old_for_the_listing_is_left_to_blahp(tools):
     tools.program("squeue", "echo 'Invalid job format specification' >&2")
     tools.answer(job_status="0 No\\ error 2 [JobStatus=2]")

@@ -1,5 +1,7 @@
 """Logins to a real sshd."""
 
+from pathlib import Path
+
 import psutil
 import pytest
 
@@ -29,7 +31,11 @@ def test_a_whole_batch_takes_one_login_and_leaves_nothing(sshd, make_driver):
     driver.run(*jobs)
     assert all((folder_of(job) / "out").read_bytes() == big for job in jobs)
     assert sshd.logins() - before == 1
+    blahpds = processes.select(sshd.sessions(), lambda process: process.name() == "blahpd")
+    temporary = Path(max(blahpds, key=lambda process: process.pid).environ()["GAHP_TEMP"])
+    assert temporary.stat().st_mode & 0o077 == 0  # batch scripts, with their environment, pass through it
     driver.close()
+    wait_until(lambda: not temporary.exists(), "the login node's temporary folder goes")
     assert not driver.helpers()
     assert not list(driver.folder.glob("batch/sessions/*")) + list(driver.folder.glob("batch/submits/*.json"))
 
@@ -83,10 +89,12 @@ def test_another_installation_a_chatty_login_and_a_low_thread_limit_work(sshd, m
     assert "absent/bin/blahpd: No such file" in missing.reason
 
 
-def test_a_folder_of_the_jobs_own_choice_is_used_and_kept(remote, sshd):
-    chosen = new_folder(sshd.account)
+def test_a_folder_or_a_program_of_the_jobs_own_choice_is_used_and_kept(remote, sshd):
+    chosen = new_folder(sshd.account, {"theirs.sh": "#!/bin/sh\necho theirs\n"})
     job = remote.job("#!/bin/sh\npwd\n", RemoteIwd=str(chosen))
-    remote.run(job)
+    other = remote.job(raw={"TransferExecutable": "false"}, Remote_Cmd=str(chosen / "theirs.sh"))
+    remote.run(job, other)
+    assert (folder_of(other) / "out").read_text() == "theirs\n"
     assert (folder_of(job) / "out").read_text().startswith(f"{chosen}/home_bl_")
     assert (chosen / "job.sh").exists()
 
