@@ -13,7 +13,6 @@ from tests.bench.figures import Figure
 from tests.bench.measure import bench_site, seconds_until
 from tests.bench.shapes import INPUT, seconds_for_short_job, shape
 from tests.lab import processes
-from tests.lab.slurm import Slurm
 
 TRICKLE_GAP = 0.5
 
@@ -156,18 +155,3 @@ def politeness(manager, options):
         time.sleep(4 * options.idle_seconds)
         quiet = ce_traffic(site.ce)["connections"] - settled["connections"]
         yield Figure("connections at the CE with nothing changing", "count", resolution=1), quiet
-
-
-@shape
-def slurm(manager, options):
-    jobs = max(options.jobs // 25, 1)
-    with Slurm() as cluster, bench_site(manager, ces=0) as site:
-
-        def queued():
-            return len(cluster.run("squeue", "-h", "-o", "%i").split())
-
-        site.submit("batch_queue = closed", resource=cluster.resource)
-        seconds_until(queued, "the first job is in Slurm")
-        site.submit_many(jobs, "batch_queue = closed", resource=cluster.resource)
-        seconds = seconds_until(lambda: queued() > jobs, "the burst is in Slurm")
-        yield Figure("burst to Slurm", "jobs/s", 2), jobs / seconds

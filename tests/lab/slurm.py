@@ -62,11 +62,14 @@ echo "$answer"
 
 
 class Slurm:
-    """Jobs in the partition `closed` stay idle."""
+    """Jobs in the partition `closed` stay idle.
+
+    `as_packaged` is for measuring: sbatch obeys no words, and blahp has its own, cached status script.
+    """
 
     resource = "batch slurm"
 
-    def __init__(self):
+    def __init__(self, as_packaged=False):
         self.dir = new_folder(prefix="slurm")
         self.controller = None
         for name in ("state", "spool", "marks"):
@@ -80,15 +83,18 @@ class Slurm:
         BIN.mkdir()
         for tool in ("squeue", "scancel", "scontrol", "sacct"):
             (BIN / tool).symlink_to(f"/usr/bin/{tool}")
-        (BIN / "sbatch").write_text(SBATCH.format(dir=self.dir))
-        (BIN / "sbatch").chmod(0o755)
+        if as_packaged:
+            (BIN / "sbatch").symlink_to("/usr/bin/sbatch")
+        else:
+            (BIN / "sbatch").write_text(SBATCH.format(dir=self.dir))
+            (BIN / "sbatch").chmod(0o755)
         config = Path("/etc/blah.config")
         config.write_text(
             re.sub(r"(?m)^#? ?slurm_binpath=.*\n", "", config.read_text()) + f"slurm_binpath={BIN}\n"
         )
         # As packaged, and without accounting, blahp tells the stock manager that every job exited with 0.
         scripts = Path("/usr/libexec/blahp")
-        (scripts / "slurm_status.py").chmod(0o644)
+        (scripts / "slurm_status.py").chmod(0o755 if as_packaged else 0o644)
         status = scripts / "slurm_status.sh"
         status.write_text(status.read_text().replace("split( $4,", "split( $NF,"))
 

@@ -1,0 +1,76 @@
+"""A burst to a real Slurm, beside a client that does nothing but hand the same jobs to blahpd."""
+
+import os
+import re
+import subprocess
+
+from gridmgr.backends.batch.blahp import WINDOW, escape
+from gridmgr.core.endpoints.forwarding import WIDTH
+from tests.bench import measure
+from tests.bench.figures import Figure, Limit
+from tests.bench.measure import bench_site, seconds_until
+from tests.bench.shapes import INPUT, shape
+from tests.lab import processes
+from tests.lab.pool import new_folder
+from tests.lab.site import QUICK
+from tests.lab.slurm import Slurm
+
+RATE = Figure("burst to Slurm", "jobs/s", 2)
+# Jobs wait in a closed partition, so Slurm spends its time on requests alone.
+EXTRA = f"{INPUT['extra']}\nbatch_queue = closed"
+BARE_JOB = (
+    '[gridtype="slurm"; Queue="closed"; Iwd="{folder}"; Cmd="{folder}/job.sh"; Args="{number}"; '
+    'Out="out.{number}"; Err="err.{number}"; TransferInput="data"; RequestMemory=100]'
+)
+
+
+def accepted(cluster):
+    """From the log, which costs the controller no request."""
+    return (cluster.dir / "slurmctld.log").read_text().count("_slurm_rpc_submit_batch_job: JobId=")
+
+
+def requests_of_alice(cluster):
+    return int(re.search(r"alice .*count:(\d+)", cluster.run("sdiag"))[1])
+
+
+def bare_rate(cluster, jobs):
+    """With as many submits under way as gridmgr's workers have together."""
+    folder = new_folder("alice", {"job.sh": QUICK, **INPUT["files"]})
+    before, sent = accepted(cluster), 0
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(
+        ["blahpd"], cwd=folder, **pipes, **processes.as_user("alice", os.environ)
+    ) as blahpd:
+
+        def send_more():
+            nonlocal sent
+            done = accepted(cluster) - before
+            while sent < min(done + WIDTH * WINDOW, jobs):
+                sent += 1
+                description = escape(BARE_JOB.format(folder=folder, number=sent))
+                blahpd.stdin.write(f"BLAH_JOB_SUBMIT {sent} {description}\n")
+                assert (answer := blahpd.stdout.readline()).startswith("S"), answer
+            return done >= jobs
+
+        blahpd.stdout.readline()  # its start does not count
+        seconds = seconds_until(send_more, "the bare burst is in Slurm", 0.05)
+        blahpd.communicate("QUIT\n")
+    return jobs / seconds
+
+
+@shape
+def slurm(manager, options):
+    jobs = max(options.jobs // 50, 1)
+    with Slurm(as_packaged=True) as cluster:
+        with bench_site(manager, ces=0) as site:
+            job = {"extra": EXTRA, "files": INPUT["files"], "resource": cluster.resource}
+            site.submit(**job)
+            measure.wait_until_mirrored(site)
+            before = requests_of_alice(cluster)
+            site.submit_many(jobs, **job)
+            yield RATE, jobs / seconds_until(lambda: accepted(cluster) > jobs, "the burst is in Slurm", 0.05)
+            measure.wait_until_mirrored(site)
+            requests = requests_of_alice(cluster) - before
+            yield Figure("requests that Slurm saw, until all show as idle", "per job"), requests / jobs
+        if manager == "gridmgr":
+            yield RATE, Limit(bare_rate(cluster, jobs))
