@@ -173,7 +173,7 @@ def directives_view(slurm, copy):
 
 
 @pytest.mark.slurm
-def test_slurm_jobs_look_as_they_do_under_stock(make_site, cleanup, slurm, pki, gate):
+def test_slurm_jobs_look_as_they_do_under_stock(make_site, cleanup, slurm, sshd, pki, gate):
     cleanup.callback(SITE_SCRIPT.write_bytes, SITE_SCRIPT.read_bytes())
     SITE_SCRIPT.write_text('#!/bin/sh\necho "#SBATCH --comment=$Walltime,$CondorCE"\n')
     config = QUICKLY + fill(shapes.ROUTE, RESOURCE=slurm.resource, RULES=shapes.CE_RULES)

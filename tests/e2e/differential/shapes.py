@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.lab.job import COMPLETED, HELD, REMOVED
+from tests.lab.sshd import Sshd
 
 # It reports what it was given, and runs until the gate opens, so that every manager sees it running.
 PAYLOAD = """\
@@ -14,6 +15,7 @@ for input in *.txt inputs/*; do [ -f "$input" ] && echo "$input: $(cat "$input")
 [ -f "$X509_USER_PROXY" ] && echo "has a proxy"
 echo "standard input: $(cat)"
 echo complaint >&2
+exec 2>/dev/null  # a shell that is being removed may or may not get to report its child's death
 mkdir results; echo first >result.txt; echo second >results/deep.txt
 die() { kill -9 $$; }
 eval "$PILOT_BEFORE"
@@ -210,11 +212,17 @@ transfer_output_remaps = "result.txt=logs/renamed.txt"
 arguments = one two
 environment = "PILOT_AFTER='exit 3'"
 """
+HELD_AT_EXIT = """\
+environment = "PILOT_AFTER='exit 3'"
+on_exit_hold = ExitCode =!= 0
+on_exit_hold_subcode = 55
+"""
 ARC = {
     "glideinWMS, token": Shape(GLIDEIN + ARC_ENTRY + '+SciTokensFile = "$ENV(PWD)/token"'),
     "glideinWMS, both": Shape(GLIDEIN + ARC_ENTRY + PROXY + '+SciTokensFile = "$ENV(PWD)/token"'),
     "Harvester": Shape(f"{HARVESTER}arc_resources = {ARC_RESOURCES}\narc_rte = APPS/PILOT"),
     "files": Shape(PLAIN_FILES + PROXY),
+    "held at exit": Shape(HELD_AT_EXIT + PROXY, (HELD,)),
     "held": Shape(PROXY, (HELD,), meddle=hold),
     "removed": Shape(PROXY, (REMOVED,), meddle=remove),
 }
@@ -233,8 +241,11 @@ EVALSET Walltime 60 * maxWallTime
 SET OnExitHold ExitBySignal =?= true
 """
 PILOT_WISHES = '+xcount = 1\n+maxMemory = 200\n+maxWallTime = 90\n+queue = "main"\n'
+HOSTED = f"grid_resource = {Sshd.resource} --rgahp-glite {Sshd.sandbox_root.parent}/glite\n"
 SLURM = {
     "files": Shape(PLAIN_FILES + "batch_project = lab\nbatch_extra_submit_args = --comment=pilot"),
+    "hosted CE": Shape(HOSTED + PLAIN_FILES + PROXY + "batch_queue = main\nbatch_runtime = 5400"),
+    "held at exit": Shape(HELD_AT_EXIT, (HELD,)),
     "held": Shape("", (HELD,), meddle=hold),
     "removed": Shape("", (REMOVED,), meddle=remove),
     "routed": Shape(ROUTED + PROXY + PILOT_WISHES),

@@ -75,15 +75,17 @@ def folder_view(folder):
 
 
 def log_view(job):
-    """The order of the events, and the words of each kind."""
+    """The order of the events, the words of each kind, and the rows of the table in 005."""
     view = {"order": job.events()}
     for event in job.read("job.log").split("...\n"):
         if re.match(rf"\d+ \(0*{job.cluster}\.0*{job.proc}\.", event):
             for pattern, replacement in FIGURES.items():
                 event = re.sub(pattern, replacement, event, flags=re.MULTILINE)
-            text, _, resources = steady(event).partition("\tPartitionable Resources")
+            text, title, table = steady(event).partition("\tPartitionable Resources")
             view[event[:3]] = view.get(event[:3], "") + text
-            view["resources"] = view.get("resources", "") + resources
+            for row in (title + table).splitlines():
+                label, _, cells = row.partition(":")
+                view[label.strip().lower()] = cells
     return view
 
 
