@@ -78,6 +78,11 @@ def check(site, jobs, gate):
         starts = max(ad.get("NumJobStarts", 0), ad.get("NumShadowStarts", 0))
         if starts:
             remote_starts[ad["SubmitterGlobalJobId"].split("#")[1]][ad["GlobalJobId"]] = starts
+    announced = defaultdict(list)
+    for log in {job.folder / "job.log" for job in jobs}:
+        for event in htcondor2.JobEventLog(str(log)).events(0):
+            if event.type == htcondor2.JobEventType.GRID_SUBMIT:
+                announced[f"{event.cluster}.{event.proc}"].append(event["GridJobId"])
     starts, restarted = Counter(gate.starts()), 0
     for job in jobs:
         assert history[job.id]["JobStatus"] == COMPLETED and history[job.id]["ExitCode"] == 0, job
@@ -87,12 +92,13 @@ def check(site, jobs, gate):
         restarted += starts[job.id] > 1
         events = job.events()
         counts = Counter(events)
-        assert counts[5] == counts[27] == 1 and not counts[12] and not counts[9], f"{job}: {events}"
+        # A CE that is killed forgets the input that it was taking in, and that job gets another copy.
+        copies = announced[job.id]
+        assert len(set(copies)) == len(copies) == counts[27] >= 1, f"{job}: {copies}"
+        assert counts[5] == 1 and not counts[12] and not counts[9], f"{job}: {events}"
         assert counts[1] == counts[4] + 1, f"{job}: {events}"
         outages = "".join("d" if event == 26 else "u" for event in events if event in (25, 26))
         assert re.fullmatch("(du)*", outages), f"{job}: {events}"
-    for log in {job.folder / "job.log" for job in jobs}:
-        assert list(htcondor2.JobEventLog(str(log)).events(0))
     return restarted
 
 
