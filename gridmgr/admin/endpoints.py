@@ -9,6 +9,9 @@ from gridmgr.admin.peers import Peer
 from gridmgr.admin.terms import MAX_ROWS, RefusedError
 from gridmgr.core.endpoints.endpoint import Endpoint
 from gridmgr.core.store.pauses import Pause
+from gridmgr.model.failures import Cause
+
+_OF_CREDENTIALS = (Cause.CREDENTIAL, Cause.CREDENTIAL_REFUSED)
 
 
 def by_resource(desk: Desk, peer: Peer) -> dict[str, list[Endpoint]]:
@@ -43,6 +46,12 @@ def is_down(endpoint: Endpoint) -> bool:
     return bool(endpoint.link.breaker.down_since and endpoint.tasks)
 
 
+def lacks_credential(endpoint: Endpoint) -> bool:
+    """It counts as down, but the CE may be well."""
+    failure = endpoint.link.breaker.failure
+    return is_down(endpoint) and failure is not None and failure.cause in _OF_CREDENTIALS
+
+
 def at_limit(endpoint: Endpoint) -> bool:
     admission = endpoint.admission
     return bool(admission.waiting) and len(admission.slots) >= admission.limit
@@ -57,8 +66,11 @@ def status_age(endpoint: Endpoint, now: float) -> float:
 def condition(endpoints: list[Endpoint], pause: Pause | None) -> str:
     busy = [endpoint for endpoint in endpoints if endpoint.tasks]
     words = []
-    if down := sum(map(is_down, busy)):
-        words.append("down" if down == len(busy) else "partly down")
+    lacking = sum(map(lacks_credential, busy))
+    if down := sum(map(is_down, busy)) - lacking:
+        words.append("down" if down + lacking == len(busy) else "partly down")
+    if lacking:
+        words.append("bad credential")
     if pause and pause.draining:
         words.append("draining" if any(endpoint.admission.slots for endpoint in busy) else "drained")
     elif pause:

@@ -10,7 +10,7 @@ from gridmgr import __version__
 from gridmgr.admin import census, protocol
 from gridmgr.admin.credentials import Usage, Usages
 from gridmgr.admin.desk import Desk
-from gridmgr.admin.endpoints import by_resource, condition, is_down
+from gridmgr.admin.endpoints import by_resource, condition, is_down, lacks_credential
 from gridmgr.admin.peers import Peer
 from gridmgr.admin.terms import MAX_ROWS, STAGES
 from gridmgr.core.endpoints.endpoint import Endpoint
@@ -77,10 +77,14 @@ def _about_endpoints(desk: Desk, by_name: dict[str, list[Endpoint]]) -> Iterator
     now = desk.now()
     for name, endpoints in sorted(by_name.items()):
         if down := [endpoint for endpoint in endpoints if is_down(endpoint)]:
-            breaker = min((endpoint.link.breaker for endpoint in down), key=lambda each: each.down_since)
+            worst = min(down, key=lambda each: (lacks_credential(each), each.link.breaker.down_since))
+            breaker, how = (
+                worst.link.breaker,
+                "had a bad credential" if lacks_credential(worst) else "been down",
+            )
             jobs = count(sum(len(endpoint.tasks) for endpoint in down), "job")
             reason = breaker.failure.reason if breaker.failure else ""
-            text = f"{name} has been down for {span(now - breaker.down_since)}, for {jobs}: {reason}"
+            text = f"{name} has {how} for {span(now - breaker.down_since)} ({jobs}): {reason}"
             yield Concern("down", text, "gridmgr endpoints")
         if pause := desk.roster.endpoints.pauses.current.get(name):
             text = f"{name} was paused by {pause.by} {relative(pause.at, now)}"

@@ -90,7 +90,7 @@ def _endpoint(row: Answer, now: float) -> list[Any]:
     details = []
     if row["error"]:
         probe = when(row["next_probe"], now) if row["next_probe"] > now else "under way"
-        details.append(f"down for {span(now - row['down_since'])}, next probe {probe}: {row['error']}")
+        details.append(f"failing for {span(now - row['down_since'])}, next probe {probe}: {row['error']}")
     if pause := row["pause"]:
         details.append(f"paused by {pause['by']} {when(pause['at'], now)}: {pause['reason']}".rstrip(": "))
     counts = [row[key] for key in ("endpoint", "user", "condition", "submitted", "limit", "waiting")]

@@ -11,7 +11,7 @@ from rich.text import Text
 UNLIMITED = 10_000
 _STYLES = {
     **dict.fromkeys(("up", "running", "ok"), "green"),
-    **dict.fromkeys(("down", "held", "FAIL"), "bold red"),
+    **dict.fromkeys(("down", "bad credential", "held", "FAIL"), "bold red"),
     **dict.fromkeys(("partly down", "paused", "draining", "drained", "at limit", "removing"), "yellow"),
 }
 

@@ -27,7 +27,7 @@ def next_notice(job: Job, ad: Ad, now: float) -> Step | None:
     if contact is not None and contact != job.contact_logged and not job.leaving:
         changes = _contact_changes(job, contact, ad, now)
         if changes:
-            word = "is down" if contact.down else "answers"
+            word = "cannot be used" if contact.down else "answers"
             return _notice(replace(job, contact_logged=contact), f"the CE {word}", *changes)
     if job.goal is Goal.RUN:
         if not job.goal_logged and job.state is State.GM_INIT and ad.has(HOLD_CAUSE):

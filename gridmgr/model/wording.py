@@ -24,6 +24,8 @@ def span(seconds: float) -> str:
 
 
 def relative(at: float, now: float) -> str:
+    if not round(at - now):
+        return "in a moment" if at > now else "just now"
     return f"in {span(at - now)}" if at > now else f"{span(now - at)} ago"
 
 

@@ -170,7 +170,8 @@ def drop_removed(call: DropRemoved, context: Context) -> None:
 
 def release_held(call: ReleaseHeld, context: Context) -> int:
     with _schedd() as schedd:
-        return int(schedd.act(htcondor2.JobAction.Release, call.jobs, call.reason)["TotalSuccess"])
+        reason = call.reason, 0  # the bindings drop one that has no code
+        return int(schedd.act(htcondor2.JobAction.Release, call.jobs, reason)["TotalSuccess"])
 
 
 def read_history(call: ReadHistory, context: Context) -> PackedAd | None:

@@ -48,7 +48,8 @@ def world(lab):
     route = (
         f'GridResource = "{small.resource}"\nREQUIREMENTS WantRouting =?= true\nSET remote_requirements true'
     )
-    with small, large, routing, Site(config=ROUTER.format(name="out", route=route), ces=[small]) as site:
+    config = ROUTER.format(name="out", route=route) + "GRIDMANAGER_JOB_PROBE_INTERVAL = 3"
+    with small, large, routing, Site(config=config, ces=[small]) as site:
         yield SimpleNamespace(site=site, small=small, large=large, routing=routing)
 
 
@@ -78,7 +79,11 @@ def test_a_removal_is_told_from_an_eviction_with_its_side_author_time_and_reason
     for job in (by_ce_admin, by_owner):
         job.wait_for(RUNNING)
     site.ce.run("condor_rm", by_ce_admin.remote_id(), "-reason", "the rack is on fire")
+    by_owner.edit("LeaveJobInQueue", "true")  # so that the time of its removal can be read
     by_owner.remove()
+    removed_at = moment(by_owner.ad()["EnteredCurrentStatus"])
+    explained(site, by_owner, "removed", lambda answer: "its LeaveJobInQueue is true" in answer["answer"])
+    by_owner.edit("LeaveJobInQueue", "false")
 
     by_ce_policy.wait_for(HELD)
     at = moment(by_ce_policy.remote_ad()["EnteredCurrentStatus"])
@@ -95,12 +100,13 @@ def test_a_removal_is_told_from_an_eviction_with_its_side_author_time_and_reason
     assert "the rack is on fire" in answer["seen"][0]
     assert any("SchedLog" in text and by_ce_admin.remote_id() in text for text in answer["unseen"])
 
-    at = moment(by_owner.wait_until_gone()["EnteredCurrentStatus"])
+    by_owner.wait_until_gone()
     by_own_policy.wait_until_gone()
     site.restart_gridmgr()
     answer = as_json(site, "why", by_owner.id, user="alice")
     assert (
-        answer["answer"] == f"Job {by_owner.id} was removed on this side, not evicted, at {at} by user alice."
+        answer["answer"]
+        == f"Job {by_owner.id} was removed on this side, not evicted, at {removed_at} by user alice."
     )
     assert any(line["text"].startswith("the CE says RUNNING") for line in answer["timeline"])
     answer = explained(site, by_own_policy, "removed")

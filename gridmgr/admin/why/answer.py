@@ -1,5 +1,6 @@
 """Chooses the finding that matters most, and sets the others beside it."""
 
+from itertools import zip_longest
 from typing import Any
 
 from gridmgr.admin import census, protocol
@@ -10,6 +11,7 @@ from gridmgr.admin.why.attempts import attempts_of, restarts
 from gridmgr.admin.why.dossier import Dossier, gather
 from gridmgr.admin.why.finding import Finding
 from gridmgr.admin.why.waits import unmanaged, waits
+from gridmgr.core.store.stories import Line
 from gridmgr.lifecycle.job import State
 from gridmgr.model.ads import JobStatus
 from gridmgr.model.inquiry import Barrier
@@ -41,9 +43,8 @@ async def why(desk: Desk, peer: Peer, request: protocol.Why) -> dict[str, Any]:
         seen += testimony.seen
         unseen += testimony.unseen
     if any(finding.needs_logs for finding in findings):
-        unseen.append(
-            (testimony and testimony.logs) or f"The CE's own logs, on its host, under {dossier.copy}."
-        )
+        where = (testimony and testimony.logs) or f"On its host, look for {dossier.copy or 'the job'}."
+        unseen.append(f"The CE's logs, which would tell more. {where}")
     name = f"Job {dossier.job}" + (f", routed from {dossier.source}," if dossier.source else "")
     return {
         "job": dossier.job,
@@ -60,10 +61,19 @@ async def why(desk: Desk, peer: Peer, request: protocol.Why) -> dict[str, Any]:
         "attempts": attempts,
         "timeline": [
             {"at": line.at, "step": line.state, "text": line.reason, "host": line.notes.get("host")}
-            for line in dossier.story[-MAX_TIMELINE:]
+            for line in _told_once(dossier.story)[-MAX_TIMELINE:]
         ],
         "advice": _bounded(first.advice),
     }
+
+
+def _told_once(story: list[Line]) -> list[Line]:
+    """A hold has a line when it is decided and another when it is saved. People need only the second."""
+    return [
+        line
+        for line, following in zip_longest(story, story[1:])
+        if not (following and line.reason.startswith("holding: ") and following.reason.startswith("held: "))
+    ]
 
 
 def _bounded(texts: list[str]) -> list[str]:

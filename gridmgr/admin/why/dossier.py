@@ -116,7 +116,7 @@ def _last_copy(dossier: Dossier) -> str:
 async def _ask_ce(desk: Desk, dossier: Dossier, deadline: float) -> None:
     task, endpoint = dossier.task, dossier.endpoint
     if endpoint and is_down(endpoint):
-        dossier.unseen.append("What the CE says now: it is down, so it was not asked.")
+        dossier.unseen.append("What the CE says now: it cannot be used, so it was not asked.")
         return
     try:
         if task and task.job.route and task.job.remote_id:

@@ -5,7 +5,7 @@ import re
 from gridmgr.admin import census
 from gridmgr.admin.why.dossier import Dossier
 from gridmgr.admin.why.finding import Finding
-from gridmgr.core.store.stories import GONE
+from gridmgr.core.store.stories import GONE, REMOVED_AT
 from gridmgr.model.ads import JobStatus
 from gridmgr.model.failures import Cause
 from gridmgr.model.wording import moment, sentence
@@ -41,7 +41,7 @@ def _agent(reason: str) -> str:
 
 def _removed(side: str, at: float, reason: str) -> Finding:
     answer = f"was removed {side}, not evicted, at {moment(at)} {_agent(reason)}"
-    seen = [sentence(f"The reason given there: {reason}")] if reason else []
+    seen = [sentence(f"The reason given: {reason}")] if reason else []
     return Finding("removed", answer, seen)
 
 
@@ -49,7 +49,10 @@ def removed_here(dossier: Dossier) -> Finding | None:
     if dossier.status != JobStatus.REMOVED:
         return None
     reason = dossier.text("RemoveReason")
-    finding = _removed("on this side", dossier.ad.integer("EnteredCurrentStatus"), reason)
+    noted = (
+        int(line.notes[REMOVED_AT]) for line in dossier.story if line.notes.get(REMOVED_AT, "").isdecimal()
+    )
+    finding = _removed("on this side", next(noted, dossier.ad.integer("EnteredCurrentStatus")), reason)
     if _BY_POLICY.search(reason):
         finding.advice.append("Change that expression before you submit such a job again.")
     if dossier.queued and dossier.task is None and dossier.ad.may_be_true("LeaveJobInQueue"):

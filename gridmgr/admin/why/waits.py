@@ -68,7 +68,8 @@ def _for_ce(desk: Desk, dossier: Dossier, task: JobTask) -> Finding | None:
     seen, doctor = _tries(desk, dossier, task), f"`gridmgr doctor {shlex.quote(dossier.resource)}`"
     if failure.cause is Cause.CREDENTIAL:
         answer = f"waits for a usable credential: {failure.reason}"
-        return Finding("credential", answer, seen, advice=["Renew the file. The job then goes on by itself."])
+        advice = ["Renew the file. The job then goes on by itself."]
+        return Finding("credential", answer, seen[1:], advice=advice)
     if failure.cause is Cause.CREDENTIAL_REFUSED:
         advice = [f"Run {doctor} with the job's credential, and show the result to the CE's administrator."]
         return Finding(
@@ -80,7 +81,7 @@ def _for_ce(desk: Desk, dossier: Dossier, task: JobTask) -> Finding | None:
         advice = [f"It goes on by itself when the CE is back. {doctor} shows which step fails."]
         return Finding("ce_down", answer, seen, advice=advice)
     answer = f"is tried again after {count(task.job.tries, 'failure')}: {failure.reason}"
-    return Finding("retrying", answer, seen, advice=["If the error is final, the job is held with it."])
+    return Finding("retrying", answer, seen[1:], advice=["If the error is final, the job is held with it."])
 
 
 def _for_resume(desk: Desk, dossier: Dossier, task: JobTask) -> Finding | None:

@@ -40,7 +40,7 @@ class Witness:
         found = self._copies.of([handle], _FACTS)[0] or self._copies.departed([handle], _FACTS)[0]
         host = self._connection.name.rpartition("@")[2]
         number = address.dotted(address.job_id(handle.remote_id)) if handle.remote_id else handle.tag
-        testimony = Testimony(logs=f"SchedLog and ShadowLog on {host}, where it is job {number}.")
+        testimony = Testimony(logs=f"On {host}, where it is job {number}: SchedLog and ShadowLog.")
         if not found:
             testimony.seen.append(f"The CE has no job {number} of ours in its queue or its history.")
             return testimony
@@ -56,7 +56,7 @@ class Witness:
         testimony.host = _text(runner, "RemoteHost") if testimony.word == "RUNNING" else ""
         testimony.attempts = self._attempts(runner, testimony)
         if hosts := [attempt.host for attempt in testimony.attempts if attempt.ended and attempt.host]:
-            testimony.logs += f" StartLog and StarterLog on {hosts[-1].rpartition('@')[2]}."
+            testimony.logs += f" On {hosts[-1].rpartition('@')[2]}: StartLog and StarterLog."
         if copy.status == runner.status == JobStatus.IDLE:
             testimony.obstacle = self._obstacle(runner, testimony)
         return testimony

@@ -19,7 +19,7 @@ from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.queue.table import QueuedAd
 from gridmgr.core.runtime import Runtime
 from gridmgr.core.store.database import Database
-from gridmgr.core.store.stories import Stories, notes_on, source_key
+from gridmgr.core.store.stories import REMOVED_AT, Stories, notes_on, source_key
 from gridmgr.lifecycle.job import Copy, Goal, Job, State, orphan
 from gridmgr.lifecycle.messages import (
     Admit,
@@ -127,7 +127,10 @@ class Roster:
                 log.debug("job", job=task.id, state=state.name, reason=state.value)
             return
         log.info("job", job=task.id, state=state.name, reason=reason)
-        self.stories.add(task.id, task.user, self.runtime.now(), state.name, reason, notes_on(event))
+        notes = notes_on(event)
+        if task.job.goal is Goal.REMOVE:  # the schedd overwrites this time as the job leaves
+            notes = (notes or {}) | {REMOVED_AT: str(task.ad.integer("EnteredCurrentStatus"))}
+        self.stories.add(task.id, task.user, self.runtime.now(), state.name, reason, notes)
         if isinstance(event, Failure):
             self.runtime.tally.errors[event.cause] += 1
 

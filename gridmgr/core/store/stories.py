@@ -15,6 +15,7 @@ MAX_UNWRITTEN = 100_000
 MAX_REASON = 1000
 MAX_TOLD = 1000  # lines of one job
 GONE = "gone"
+REMOVED_AT = "removed_at"
 
 _Row = tuple[str, str, float, str, str, str | None]
 
