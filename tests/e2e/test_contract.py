@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.lab.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
+from tests.lab.pool import new_folder
 from tests.lab.site import SLEEPER, Site
 from tests.lab.waiting import wait_until
 
@@ -133,7 +134,11 @@ def finished(place):
     """
     variables = " ".join(f'"$V{number}"' for number in range(len(TEXTS)))
     report = REPORT.format(variables=variables, names=shlex.join(NAMES))
+    tally = new_folder(files={"runs": ""}) / "runs"
+    tally.chmod(0o666)
+    retried = f"#!/bin/sh\necho ran >>{tally}\ncat {tally}\nexit 9\n"
     jobs = {
+        "retried": place.submit("max_retries = 1", script=retried)[0],
         "files": place.submit(transfers, script=COPY, files=files)[0],
         "failing": place.submit(script="#!/bin/sh\necho last words\nexit 3\n")[0],
         "awkward": place.submit(awkward, script=report, files={name: name for name in NAMES})[0],
@@ -163,6 +168,13 @@ def test_a_non_zero_exit_completes_with_its_code_and_output(finished):
     assert (ad["ExitCode"], ad["ExitBySignal"], job.output()) == (3, False, "last words\n")
     job.wait_for_event(5)
     assert "(return value 3)" in job.read("job.log")
+
+
+def test_max_retries_runs_a_failing_job_again(finished):
+    job = finished["retried"]
+    ad = job.wait_until_gone()
+    assert (ad["JobStatus"], ad["ExitCode"], job.output()) == (COMPLETED, 9, "ran\nran\n")
+    assert (ad["NumJobStarts"], ad["NumJobCompletions"], job.events()) == (2, 2, [0, 27, 1, 4, 27, 1, 5])
 
 
 def test_awkward_arguments_environment_and_file_names_arrive_unchanged(finished):
