@@ -48,16 +48,16 @@ def test_status_and_removal_do_not_wait_behind_transfers(site):
     try:
         for _ in range(WIDTH):
             stalled.append(stalled_transfer(site))
-        queued = site.submit()
+        later = site.submit()
         removed.remove()
         site.ce.run("condor_hold", held.remote_id())
         held.wait_for(HELD)
         wait_until(lambda: not removed.remote_ads(), "the copy is cancelled")
         assert removed.wait_until_gone()["JobStatus"] == REMOVED
-        assert not queued.remote_ads()
+        assert not any("StageInFinish" in job.remote_ad() for job, _ in stalled)
         for job, _ in stalled:
             job.remove()
-        queued.wait_for(COMPLETED)
+        later.wait_for(COMPLETED)
     finally:
         processes.each([worker for _, worker in stalled], psutil.Process.resume)
 

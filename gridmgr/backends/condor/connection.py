@@ -123,7 +123,7 @@ class Connection:
             detail = f"the collector {self._pool} has no schedd of that name"
         except htcondor2.HTCondorException as error:
             if time.monotonic() - asked_at < _PROMPT and self._collector_listens():
-                hint = f"or so it seems: the port of its collector {self._pool} is open, but a query fails"
+                hint = f"probably at its collector {self._pool}, whose port is open but fails a query"
                 raise self._refusal(hint) from None
             detail = f"the collector {self._pool} does not answer: {words(error)}"
         raise FailedError(Severity.OUTAGE, Cause.UNREACHABLE, f"Error locating schedd {self.name}: {detail}")
