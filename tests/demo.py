@@ -26,27 +26,33 @@ def queue_table(jobs, ads):
     return table
 
 
-def watch(jobs):
-    """Show the jobs until each is completed or held."""
+def watch(ending, others):
+    """Show the jobs until each of `ending` is completed or held."""
+    jobs = ending + others
     with Live(console=console) as live:
 
         def settled():
             ads = [job.ad() for job in jobs]
             live.update(queue_table(jobs, ads))
-            return all(ad["JobStatus"] in (COMPLETED, HELD) for ad in ads)
+            return all(ad["JobStatus"] in (COMPLETED, HELD) for ad in ads[: len(ending)])
 
-        wait_until(settled, "every job is completed or held", interval=0.5)
+        wait_until(settled, "the jobs are completed or held", interval=0.5)
+    if not console.is_terminal:
+        console.line()
 
 
 def main():
     console.print("Starting a local HTCondor pool, a CE and gridmgr ...", style="bold")
     with Site() as site:
-        console.print(f"\nalice submits a job with {POISON}, then five healthy ones.", style="bold")
+        console.print(
+            f"\nalice submits a job with {POISON}, five healthy ones, and one of 8 cores.", style="bold"
+        )
         console.print("That first job keeps the stock gridmanager crashing, and none of her jobs finish.")
         poisoned = site.submit(POISON, script=PAYLOAD)
         healthy = site.submit_many(5, script=PAYLOAD)
-        watch([poisoned, *healthy])
-        for arguments in (["status"], ["why", poisoned.id]):
+        wide = site.submit("request_cpus = 8", script=PAYLOAD)
+        watch([poisoned, *healthy], [wide])
+        for arguments in (["status"], ["why", poisoned.id], ["why", wide.id]):
             console.print(f"\n$ gridmgr {' '.join(arguments)}", style="bold")
             console.print(site.cli(*arguments, env={"COLUMNS": str(console.width)}).stdout, end="")
         assert poisoned.status() == HELD, poisoned.summary()

@@ -79,7 +79,7 @@ def condition(endpoints: list[Endpoint], pause: Pause | None) -> str:
         words.append("at limit")
     if not words and busy:
         words.append("up" if any(endpoint.link.breaker.contact for endpoint in busy) else "connecting")
-    return ", ".join(words) or "unused"
+    return ", ".join(words) or "quiet"
 
 
 async def list_endpoints(desk: Desk, peer: Peer, request: protocol.Endpoints) -> dict[str, Any]:

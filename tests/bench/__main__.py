@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import click
 from rich.console import Console
 
-from tests.bench import arc, bursts, report, slurm, traffic  # noqa: F401 (a module registers its shapes)
+from tests.bench import answers, arc, bursts, report, slurm, traffic  # noqa: F401 (a module registers its shapes)
 from tests.bench.figures import Limit, Row
 from tests.bench.shapes import SHAPES
 

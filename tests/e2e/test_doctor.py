@@ -1,11 +1,11 @@
 """`gridmgr doctor`, in set-ups that a new operator could make."""
 
-import json
 import re
 
 import pytest
 
 from tests.lab import secure_ce as secure
+from tests.lab.asking import assert_only, examine, faults
 from tests.lab.pki import HOUR, write_secret
 from tests.lab.pool import PORTS, new_folder
 from tests.lab.site import Site
@@ -34,24 +34,6 @@ def configure(site, cleanup):
         return file
 
     return write
-
-
-def examine(site, *arguments, **options):
-    done = site.cli("doctor", "--json", *arguments, check=False, **options)
-    report = json.loads(done.stdout or pytest.fail(done.stderr))
-    assert done.returncode == (0 if report["passed"] else 1)
-    return report["checks"]
-
-
-def faults(site, *arguments, **options):
-    """By step: the cause, and then the fix."""
-    failed = [check for check in examine(site, *arguments, **options) if not check["passed"]]
-    assert all(check["fix"] for check in failed)
-    return {check["step"]: f"{check['detail']} Fix: {check['fix']}" for check in failed}
-
-
-def assert_only(found, step, pattern):
-    assert list(found) == [step] and re.search(pattern, found[step]), found
 
 
 def secret(content):
@@ -163,19 +145,3 @@ def test_each_fault_of_a_credential_is_told_apart(site, ce, issuer, configure):
     assert_only(with_token("bob"), "authorisation", "schedd takes us for griduser@localhost.*ALLOW_WRITE")
     configure(f"AUTH_SSL_CLIENT_CADIR = {new_folder()}\nAUTH_SSL_CLIENT_USE_DEFAULT_CAS = false")
     assert_only(with_token("alice"), "trust", "not trusted.*AUTH_SSL_CLIENT_CADIR")
-
-
-@pytest.mark.arc
-def test_an_arc_ce(site, arc):
-    assert not faults(site, arc.resource, "--proxy", arc.proxy_file(), user="alice")
-    assert_only(faults(site, arc.resource, user="alice"), "credential", "--proxy or --token")
-    stranger = arc.proxy_file("vo01")
-    assert_only(faults(site, arc.resource, "--proxy", stranger, user="vo01"), "authorisation", "authgroup")
-
-
-@pytest.mark.slurm
-def test_a_login_node(site, sshd):
-    assert not faults(site, sshd.resource, user="alice")
-    assert_only(faults(site, sshd.resource, user="vo01"), "trust", "known_hosts")
-    wrong_account = sshd.resource.replace(sshd.account, "griduser")
-    assert_only(faults(site, wrong_account, user="alice"), "authentication", "authorized_keys")

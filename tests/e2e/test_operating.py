@@ -148,7 +148,7 @@ def test_with_the_ce_frozen_why_answers_from_what_it_knows(site):
     with site.ce.frozen():
         answer = ask(site, "why", job=job.id)
     assert answer["answer"] == f"Job {job.id} is idle at {site.ce.resource}."
-    assert answer["unseen"][0].startswith("What the CE says now: no answer")
+    assert answer["unseen"][0].startswith("What the CE says now. Asking failed: no answer")
 
 
 def test_an_outage_is_explained_and_its_orphans_can_be_cancelled_or_forgotten(site):

@@ -1,6 +1,7 @@
 """Asks a site's gridmgr through its socket, which costs far less than a command."""
 
 import json
+import re
 
 from gridmgr.admin import client
 from tests.lab.waiting import PATIENCE, wait_until
@@ -32,3 +33,23 @@ def known(site, job):
         return ask(site, "why", job=job.id, ask=False)
     except client.RefusedError:
         return None
+
+
+def examine(site, *arguments, **options):
+    """The checks of `gridmgr doctor`."""
+    done = site.cli("doctor", "--json", *arguments, check=False, **options)
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    assert done.returncode == (0 if report["passed"] else 1)
+    return report["checks"]
+
+
+def faults(site, *arguments, **options):
+    """By step: the cause, and then the fix."""
+    failed = [check for check in examine(site, *arguments, **options) if not check["passed"]]
+    assert all(check["fix"] for check in failed)
+    return {check["step"]: f"{check['detail']} Fix: {check['fix']}" for check in failed}
+
+
+def assert_only(found, step, pattern):
+    assert list(found) == [step] and re.search(pattern, found[step]), found

@@ -17,7 +17,7 @@ from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.store.stories import Line, source_key
 from gridmgr.model.ads import Ad, JobStatus, pack_all, quote
 from gridmgr.model.calls import ReadHistory, Testify
-from gridmgr.model.failures import FailedError
+from gridmgr.model.failures import Cause, FailedError
 from gridmgr.model.host import DAEMON, Identity
 from gridmgr.model.inquiry import MAX_ATTEMPTS, Testimony
 from gridmgr.model.remote import Handle
@@ -139,4 +139,5 @@ async def _ask_ce(desk: Desk, dossier: Dossier, deadline: float) -> None:
         dossier.testimony = await desk.call(identity, call, deadline - anyio.current_time())
         del dossier.testimony.attempts[:-MAX_ATTEMPTS]
     except FailedError as error:
-        dossier.unseen.append(f"What the CE says now: {str(error)[: census.MAX_REASON]}")
+        if error.failure.cause is not Cause.BAD_JOB:  # then the ad names no copy to ask about
+            dossier.unseen.append(f"What the CE says now. Asking failed: {str(error)[: census.MAX_REASON]}")

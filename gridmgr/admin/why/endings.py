@@ -41,7 +41,7 @@ def _agent(reason: str) -> str:
 
 def _removed(side: str, at: float, reason: str) -> Finding:
     answer = f"was removed {side}, not evicted, at {moment(at)} {_agent(reason)}"
-    seen = [sentence(f"The reason given: {reason}")] if reason else []
+    seen = [sentence(f"The reason given: {reason}")] if reason not in answer else []
     return Finding("removed", answer, seen)
 
 
