@@ -8,7 +8,7 @@ from contextlib import closing
 from http.client import HTTPSConnection
 
 from gridmgr.backends.arc.adl import ADL, bundle
-from tests.bench.figures import Figure
+from tests.bench.figures import Figure, Limit
 from tests.bench.measure import authority, bench_site, seconds_until
 from tests.bench.shapes import INPUT, shape
 from tests.lab.arc import PORT, ArcCe
@@ -56,7 +56,8 @@ def forward(manager, jobs, keyword, make_credential):
         return staging_rate(site, ce), (ce.requests() - before) / jobs
 
 
-def bare_rate(jobs):
+def bare_rate(jobs, credential):
+    """It delegates nothing, and asks for no status."""
     tls = ssl.create_default_context(capath=CA_FOLDER)
 
     def send_batch(count):
@@ -73,7 +74,11 @@ def bare_rate(jobs):
                     ask("PUT", f"jobs/{job['id']}/session/{name}", content.encode())
 
     with new_ce() as ce, ThreadPoolExecutor(BARE_CONNECTIONS) as pool:
-        headers = {"Authorization": f"Bearer {ce.issuer.token()}", "Accept": "application/json"}
+        headers = {"Accept": "application/json"}
+        if credential == "token":
+            headers["Authorization"] = f"Bearer {ce.issuer.token()}"
+        else:
+            tls.load_cert_chain(ce.proxy_file())
         started = time.monotonic()
         list(pool.map(send_batch, [min(BARE_BATCH, jobs - sent) for sent in range(0, jobs, BARE_BATCH)]))
         return jobs / (time.monotonic() - started)
@@ -81,13 +86,15 @@ def bare_rate(jobs):
 
 @shape
 def arc(manager, options):
-    jobs = max(options.jobs // 10, 1)
+    jobs = max(options.jobs // 20, 1)
     credentials = {
         "token": ("scitokens_file", ArcCe.token_file),
         "proxy": ("x509userproxy", ArcCe.proxy_file),
     }
     for name, credential in credentials.items():
         rate, requests = forward(manager, jobs, *credential)
-        yield Figure(f"ARC burst with a {name}", "jobs/s", 2), rate
+        burst = Figure(f"ARC burst with a {name}", "jobs/s", 2)
+        yield burst, rate
+        if manager == "gridmgr":
+            yield burst, Limit(bare_rate(jobs, name))
         yield Figure(f"requests that ARC saw, {name}", "per job"), requests
-    yield Figure("the CE's limit: a bare client, token", "jobs/s", target=0), bare_rate(jobs)
