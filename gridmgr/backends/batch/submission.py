@@ -88,7 +88,7 @@ class Submission:
         return _Request(copy, text, attempt)
 
     def _send(self) -> None:
-        doubts = False
+        doubts, unexplained = False, []
         for place, reply in self._blahp.pipeline(self._noted(self._blahp.connect())):
             copy, _, attempt = self._requests[place]
             blahp_id = reply.fields[0] if reply.code == 0 and reply.fields else ""
@@ -100,6 +100,10 @@ class Submission:
                 self._results[place] = Failure(Severity.RETRY, Cause.REFUSED, reason)
                 self._halt = self._halt or Failure(Severity.BUSY, Cause.REFUSED, reason)
                 doubts = True
+            elif copy.lrms == "sge":  # blahp drops qsub's words, so a lost reply looks like a refusal
+                unexplained.append(self._requests[place])
+                self._results[place] = self._refusal(reply)
+                self._halt = self._halt or Failure(Severity.BUSY, Cause.REFUSED, reply.message)
             else:
                 self._journal.write(copy.sandbox, replace(attempt, no_copy=True))
                 self._results[place] = self._refusal(reply)
@@ -107,6 +111,8 @@ class Submission:
             self._blahp.close()  # a search waits until the blahpd that had the request is gone
         if not all(isinstance(self._results.get(place), Accepted) for place in self._requests):
             self._check_for_outage()
+        for copy, _, attempt in unexplained:
+            self._journal.write(copy.sandbox, replace(attempt, no_copy=True))
 
     def _noted(self, session: str) -> Iterator[tuple[int, tuple[str, str]]]:
         for place, request in self._requests.items():

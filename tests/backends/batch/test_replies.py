@@ -48,6 +48,10 @@ class Tools:
         finally:
             backend.close()
 
+    def job(self, lrms):
+        attrs = {"ClusterId": "1", "Iwd": quote(str(self.folder)), "Cmd": '"/bin/true"'}
+        return Job(Handle("1.0", TAG, f"batch {lrms} p_ap_1.0_5", intent_at=5), Ad.of(attrs))
+
     def status(self, lrms):
         return self.ask(lrms, "recover", [Handle("1.0", TAG, f"batch {lrms} p_ap_1.0_5 {lrms}/20240101/7")])[
             0
@@ -117,11 +121,29 @@ def test_a_blahpd_that_dies_or_floods_is_an_outage(tools, program):
 )
 def test_only_a_clear_refusal_proves_that_there_is_no_copy(tools, words, severity, never_started):
     tools.answer(job_submit="1 " + words.replace(" ", "\\ ") + " N/A")
-    attrs = {"ClusterId": "1", "Iwd": quote(str(tools.folder)), "Cmd": '"/bin/true"'}
-    job = Job(Handle("1.0", TAG, "batch pbs p_ap_1.0_5", intent_at=5), Ad.of(attrs))
+    job = tools.job("pbs")
     (failure,) = tools.ask("pbs", "submit", [job])
     assert (failure.severity, failure.reason) == (severity, words)
     assert tools.ask("pbs", "recover", [job.handle])[0].never_started == never_started
+
+
+def test_sges_wordless_failure_is_a_refusal_only_if_sge_answers(tools):
+    job = tools.job("sge")
+    tools.answer(job_submit="1 submission\\ command\\ failed N/A")
+    assert tools.ask("sge", "submit", [job])[0].severity is Severity.FINAL
+    assert tools.ask("sge", "recover", [job.handle])[0].never_started
+    tools.answer(ping="1 qstat\\ error")
+    with pytest.raises(FailedError, match="qstat error"):
+        tools.ask("sge", "submit", [job])
+    assert not tools.ask("sge", "recover", [job.handle])[0].never_started
+
+
+@pytest.mark.parametrize(
+    "given", ["flux/20240101/ƒ2Ab", "condor/12/s@host/pool:9618", "slurm/20240101/7@other"]
+)
+def test_each_form_of_blahps_ids_is_accepted(tools, given):
+    tools.answer(job_submit=f"0 No\\ error {given}")
+    assert tools.ask("pbs", "submit", [tools.job("pbs")])[0].remote_id.endswith(f" {given}")
 
 
 @pytest.mark.parametrize(
