@@ -81,7 +81,9 @@ def _done(job: Job, done: Done, now: float) -> Step:
             reason = "input staged" if job.state is State.GM_STAGE_IN else "released at the CE"
             return _again(replace(observed(job, status), staged_at=now, failure=None, tries=0), reason)
         case State.GM_STATUS_SAVE:
-            return _again(replace(job, caught_up=job.caught_up or job.goal is Goal.RUN))
+            # A copy that waits may have had a start that is in the logs and not in the ad.
+            started = job.remote is not None and job.remote.phase in (Phase.RUNNING, Phase.COMPLETED)
+            return _again(replace(job, caught_up=job.caught_up or (started and job.goal is Goal.RUN)))
         case State.GM_STAGE_OUT:
             return _again(_fetched(job, done), "output is in place")
         case State.GM_DONE_COMMIT | State.GM_CANCEL | State.GM_CLEAR_REQUEST:

@@ -36,6 +36,11 @@ class Disk:
         self.exists = True
         return connection
 
+    def copies(self):
+        """The keys of the recorded copies, if they can be read."""
+        readable = self.exists and not self.error
+        return [key for (key,) in self.open().execute("SELECT key FROM copies")] if readable else []
+
     def delete(self):
         self.exists, self.error = False, None
 

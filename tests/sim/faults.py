@@ -2,6 +2,7 @@
 
 import sqlite3
 
+from gridmgr.lifecycle.job import Goal
 from gridmgr.model.ads import quote
 from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Phase
@@ -210,7 +211,8 @@ class Faults:
 
         def edit():
             if self._schedd.up and self._schedd.status(job.id) == HELD and job.id not in world.stock.jobs:
-                if world.is_submitting():
+                task = world.core and world.core.roster.tasks.get(job.id)
+                if world.is_submitting() or (task and task.job.goal is Goal.RUN):
                     job.excuses.add(Excuse.EDITED_IN_FLIGHT)
                 job.ce = world.add_ce(self._random.choice(STYLES))
                 self._schedd.write([job.id], {"GridResource": quote(job.ce.resource.name)})
@@ -245,7 +247,7 @@ class Faults:
         if self._schedd.up:
             self._schedd.remove(job.id)
             self._schedd.force_remove(job.id)
-            job.excuses.add(Excuse.FORCED)
+            self._world.promises.forcing(job)
 
     @fault(3)
     def spoil(self, job):

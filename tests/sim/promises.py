@@ -37,6 +37,8 @@ class Excuse(Enum):
     BRIEF_HOLD = auto()  # it was released before the running daemon had written its 012
     LATE_HOLD_EVENT = auto()  # it was released while its 012 was being written
     HELD_BETWEEN_MANAGERS = auto()
+    CRASH_IN_HAND_BACK = auto()
+    NEVER_LISTED = auto()  # forced out before gridmgr had recorded the stock manager's copy
     EDITED_IN_FLIGHT = auto()
     RELEASED_THERE = auto()
     FORCED = auto()
@@ -179,10 +181,22 @@ class Promises:
         if any(copy.phase is not None for copy in job.copies) or self._world.is_submitting():
             job.excuses.add(Excuse.ORPHAN)
 
+    def crashing(self, job):
+        """The daemon stops while the job has a task."""
+        if self._world.ad(job).string("Managed") == "Schedd":
+            job.excuses.add(Excuse.CRASH_IN_HAND_BACK)
+
+    def forcing(self, job):
+        job.excuses.add(Excuse.FORCED)
+        stocks = job.copies and job.copies[-1].id in self._world.stock.submitted
+        if stocks and not any(f"#{job.id}#" in key for key in self._world.disk.copies()):
+            job.excuses.add(Excuse.NEVER_LISTED)
+
     def handed_back(self, job):
         """The job is held, and gridmgr has let go of it."""
         ad = self._world.ad(job)
-        self._require(job, _last(job, E.HELD, RELEASED_EVENT) == E.HELD, "its hold has no event 012")
+        logged = _last(job, E.HELD, RELEASED_EVENT) == E.HELD
+        self._require(job, logged or Excuse.CRASH_IN_HAND_BACK in job.excuses, "its hold has no event 012")
         self._require(
             job, ad.string("HoldReason") or Excuse.BRIEF_HOLD in job.excuses, "its hold has no reason"
         )
@@ -194,7 +208,7 @@ class Promises:
     def leftovers(self, job):
         """Its copies at the CE. Without the database, those of a job that left the queue early may stay."""
         forgotten = "break_database" in self.faults and self.disturbed
-        if forgotten and Excuse.ORPHAN in job.excuses:
+        if (forgotten and Excuse.ORPHAN in job.excuses) or Excuse.NEVER_LISTED in job.excuses:
             return []
         return [copy for copy in job.copies if copy.phase is not None]
 
@@ -204,7 +218,10 @@ class Promises:
             self._require(job, ad.string("RemoveReason"), "its RemoveReason is lost")
             aborts = job.log.count(E.ABORTED)
             told = aborts == 1 or (not aborts and E.TERMINATED in job.log)
-            self._require(job, told or Excuse.FORCED in job.excuses, f"it has {aborts} events 009")
+            excused = Excuse.FORCED in job.excuses or (
+                not aborts and Excuse.CRASH_IN_HAND_BACK in job.excuses
+            )
+            self._require(job, told or excused, f"it has {aborts} events 009")
             return
         self._require(job, job.log.count(E.TERMINATED) == 1, "it has no event 005")
         self._require(

@@ -60,7 +60,7 @@ async def finish(world):
 
 def _lists_copies(world):
     world.core.roster.copies.flush()
-    return not world.disk.error and world.disk.open().execute("SELECT key FROM copies").fetchall()
+    return world.disk.copies()
 
 
 def _tend(world, chance):

@@ -11,6 +11,7 @@ from tests.sim.schedd import IDLE, RUNNING
 class Stock:
     def __init__(self, world):
         self.jobs = set()
+        self.submitted = set()  # the ids of its copies
         self._world = world
         self._running = False  # with its own expression, until it is told to stop
 
@@ -42,6 +43,7 @@ class Stock:
             return
         accepted = job.ce.submit(job, Handle(job.id, "", job.ce.intent_id(job.id)), ad)
         if isinstance(accepted, Accepted):
+            self.submitted.add(accepted.remote_id)
             attrs = {
                 "GridJobId": quote(accepted.remote_id),
                 "LastRemoteStatusUpdate": str(int(world.clock())),

@@ -6,6 +6,7 @@ from gridmgr.model.calls import EditQueue, Suspend
 from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Handle, Phase
 from tests.sim.ces import ArcCE, CondorCE
+from tests.sim.host import CLAIM_NONE
 from tests.sim.promises import events
 from tests.sim.scenarios import simulated
 from tests.sim.seeds import finish
@@ -85,3 +86,40 @@ async def test_completions_are_counted_on_when_another_manager_submits_the_next_
     once(world, lambda _: job.output and not world.ad(job).has("GridJobId"), resubmit)
     await finish(world)
     assert len(job.copies) == world.ad(job).integer("NumJobCompletions") == 2
+
+
+@simulated
+async def test_a_start_that_a_crash_kept_from_the_ad_is_not_logged_again_after_a_wait(world):
+    def crash_and_evict():
+        world.crash()
+        (copy,) = job.copies
+        copy.phase, copy.changed = Phase.IDLE, None  # and there it stays
+        world.start()
+
+    ce = world.add_ce(ArcCE)
+    ce.run_time = 1e6
+    (job,) = world.submit(ce)
+    once(world, sets("JobStatus", "2"), crash_and_evict)
+    await world.loop.sleep(30)
+    assert events(job) == [27, 1] and world.ad(job).string("GridJobStatus") == "IDLE"
+    ce.move(job.copies[0], Phase.COMPLETED)
+    await finish(world)
+    assert events(job) == [27, 1, 5]
+
+
+@simulated
+async def test_a_hand_back_whose_reply_is_lost_leaves_the_next_managers_claim_alone(world):
+    def lose_reply():
+        for worker in world.host.lent:
+            worker.mute = type(worker.current) is EditQueue
+
+    ce = world.add_ce(CondorCE)
+    ce.run_time = 1e6
+    (job,) = world.submit(ce)
+    await world.until(lambda: 1 in events(job), "it runs", job)
+    once(world, sets("Managed", '"Schedd"'), lose_reply)
+    world.claim = CLAIM_NONE
+    world.core.reload(world.settings)
+    world.stock.start()
+    await world.until(lambda: not world.core.roster.tasks, "its task ends", job)
+    assert job.id in world.stock.jobs and world.schedd.is_managed(job.id)

@@ -158,6 +158,8 @@ class World:
     def crash(self, gracefully=False):
         """From now on nothing that the core does has any effect, its clean-up included."""
         if self.host is not None and not self.host.dead:
+            for job in self.core.roster.tasks if self.core else ():
+                self.promises.crashing(self.jobs[job])
             if gracefully and self.core:
                 self.core.close()
             self.host.dead, self.core = True, None

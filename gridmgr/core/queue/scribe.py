@@ -14,12 +14,18 @@ from gridmgr.core.queue.schedd import Schedd, refusal
 from gridmgr.core.queue.table import QueuedAd
 from gridmgr.core.runtime import Runtime
 from gridmgr.lifecycle.messages import Save
+from gridmgr.model.attributes import PIN
 from gridmgr.model.calls import DropRemoved, EditQueue
 from gridmgr.model.remote import Done
 
 PATIENCE = 10  # the longest that a save gives way to forwarding
 MAX_REST = 1.0
 _DONE = Done()
+
+
+def _has_let_go(ad: QueuedAd, save: Save) -> bool:
+    """Whether this is a hand-back whose reply was lost. To repeat it would undo the next manager's claim."""
+    return PIN in save.stages[-1] and not ad.has(PIN)
 
 
 class Scribe:
@@ -98,9 +104,11 @@ class Scribe:
         return [request for request in batch if self._mirror.get(request.subject.id) is request.subject]
 
     async def _edit(self, batch: list[Request[QueuedAd]]) -> None:
-        refused = await self._schedd.call(
-            lambda: EditQueue(plan((request.subject, request.detail) for request in self._queued(batch)))
-        )
+        def edits() -> EditQueue:
+            saves = ((request.subject, request.detail) for request in self._queued(batch))
+            return EditQueue(plan((ad, save) for ad, save in saves if not _has_let_go(ad, save)))
+
+        refused = await self._schedd.call(edits)
         for request in batch:
             why = refused.get(request.subject.id)
             request.answer(refusal(why) if why else _DONE)
