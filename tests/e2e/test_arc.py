@@ -1,15 +1,21 @@
 """ARC jobs through the whole daemon. test_contract.py has what all grid types share."""
 
+import os
 import time
+from xml.etree.ElementTree import fromstring
 
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.lab import knobs
+from tests.lab.asking import as_json, ask, explained
 from tests.lab.issuer import Issuer
-from tests.lab.job import COMPLETED, HELD, RUNNING
+from tests.lab.job import COMPLETED, HELD, REMOVED, RUNNING
 from tests.lab.pki import HOUR, write_secret
-from tests.lab.site import SLEEPER, Site
+from tests.lab.site import Site
 from tests.lab.waiting import wait_until
 
 pytestmark = pytest.mark.arc
@@ -19,6 +25,8 @@ GRIDMANAGER_JOB_PROBE_INTERVAL = 2
 GRIDMANAGER_CHECKPROXY_INTERVAL = 1
 GRIDMANAGER_PROXY_REFRESH_INTERVAL = 1
 GRIDMANAGER_EMPTY_RESOURCE_DELAY = 1
+GRIDMANAGER_RESOURCE_PROBE_INTERVAL = 2
+GRIDMGR_REMOVE_GRACE = 2
 """
 PILOT = """#!/bin/sh
 echo "$LAB_RTE|$PANDA|$(cat pilot.token)|$*"
@@ -59,13 +67,30 @@ def arc_site(arc):
         yield site
 
 
+@pytest.fixture(scope="module", autouse=True)
+def undelegable(arc, arc_site):
+    """A job with a proxy that cannot sign for ARC. Its minute of tries passes beside the other tests."""
+    user, key = arc.authority.user("vo02"), Ed25519PrivateKey.generate()
+    like = user.proxy().cert
+    lifetime = like.not_valid_before_utc, like.not_valid_after_utc
+    builder = x509.CertificateBuilder(
+        like.issuer, like.subject, key.public_key(), 1, *lifetime, list(like.extensions)
+    )
+    certificate = builder.sign(user.key, SHA256()).public_bytes(Encoding.PEM)
+    secret = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    proxy = write_secret(arc.proxy_file("vo02"), certificate + secret + user.cert_pem, "vo02")
+    credentials = f"x509userproxy = {proxy}\nscitokens_file = {arc.token_file('vo02')}"
+    return arc_site.submit(credentials, resource=arc.resource, user="vo02")
+
+
 def wait_until_cleaned(arc, *ads):
     ids = {ad["GridJobId"].split()[-1] for ad in ads}
     wait_until(lambda: not ids & arc.jobs().keys(), lambda: f"the CE drops {ids}, but has {arc.jobs()}")
 
 
 def test_pilots_run_with_a_proxy_or_with_a_token_beside_it(arc, arc_site):
-    proxy, token = f"x509userproxy = {arc.proxy_file()}\n", f'+SciTokensFile = "{arc.token_file()}"\n'
+    proxy_file = arc.proxy_file()
+    proxy, token = f"x509userproxy = {proxy_file}\n", f'+SciTokensFile = "{arc.token_file()}"\n'
     options = {"script": PILOT, "files": {"pilot.token": "secret"}, "resource": arc.resource}
     harvester = arc_site.submit(HARVESTER + proxy + '+SciTokensFile = ""', **options)
     glidein = arc_site.submit(GLIDEIN + proxy + token, **options)
@@ -81,6 +106,7 @@ def test_pilots_run_with_a_proxy_or_with_a_token_beside_it(arc, arc_site):
         assert job.wait_until_gone()["GridJobId"].startswith(f"{arc.resource} ")
         assert job.events() == [0, 27, 1, 5]
     wait_until_cleaned(arc, *ads)
+    assert proxy_file.exists()
 
 
 def test_what_cannot_run_is_held_with_the_cause_beside_a_healthy_job(arc, arc_site):
@@ -98,6 +124,7 @@ def test_what_cannot_run_is_held_with_the_cause_beside_a_healthy_job(arc, arc_si
         assert job.wait_for(HELD)["HoldReason"].startswith(reason)
     healthy.wait_for(COMPLETED)
     assert healthy.output() == jobs[3].output() == "ran 0\n"
+    assert "ARC job failed: " in explained(arc_site, jobs[0], "held")["answer"]
     for job in jobs:
         job.remove()
     for job in jobs:
@@ -108,15 +135,14 @@ def test_what_cannot_run_is_held_with_the_cause_beside_a_healthy_job(arc, arc_si
 def test_token_jobs_come_back_to_a_ce_that_was_left_empty(arc, arc_site):
     token = f"scitokens_file = {arc.token_file('bob')}"
 
-    def advertised():
-        return "bob" in arc_site.local.run("condor_status", "-grid", "-af", "Owner").stdout
+    def has_endpoint():
+        return "bob" in str(ask(arc_site, "endpoints"))
 
-    for _ in range(2):
-        job = arc_site.submit(token, script=SLEEPER, resource=arc.resource, user="bob")
-        job.wait_for(RUNNING)
-        wait_until(advertised, "the endpoint is advertised", interval=0.5)
-        job.remove()
-        wait_until(lambda: not advertised(), "the endpoint is retired", interval=0.5)
+    first = arc_site.submit(token, resource=arc.resource, user="bob")
+    wait_until(has_endpoint, "bob has an endpoint")
+    first.wait_for(COMPLETED)
+    wait_until(lambda: not has_endpoint(), "the endpoint is retired", interval=0.5)
+    arc_site.submit(token, resource=arc.resource, user="bob").wait_for(COMPLETED)
 
 
 def test_a_refused_token_holds_nothing_and_the_proxy_does_not_stand_in(arc, arc_site):
@@ -126,7 +152,7 @@ def test_a_refused_token_holds_nothing_and_the_proxy_does_not_stand_in(arc, arc_
         f"scitokens_file = {token}\nx509userproxy = {arc.proxy_file()}", resource=arc.resource
     )
     job.wait_for_event(26)
-    assert "The CE refused the token" in arc_site.log()
+    assert "The CE refused the token" in str(explained(arc_site, job, "credential")["seen"])
     write_secret(token, arc.issuer.token(lifetime=2 * HOUR), "alice")
     job.wait_for(COMPLETED)
     job.wait_for_event(5)
@@ -149,6 +175,76 @@ def test_a_renewed_proxy_is_delegated_again(arc, arc_site, gate):
     for job in jobs:
         job.wait_for(COMPLETED)
     assert gate.starts() == sorted(job.id for job in jobs)
+
+
+def test_an_operator_checks_the_ce_previews_a_job_and_asks_why(arc, arc_site, gate):
+    token = arc.token_file()
+    report = as_json(arc_site, "doctor", *arc.resource.split(), "--token", token, user="alice")
+    assert report["passed"]
+    assert {"trust", "interface", "authorisation"} <= {check["step"] for check in report["checks"]}
+
+    extra = f"scitokens_file = {token}\nx509userproxy = {arc.proxy_file()}\nbatch_queue = long\nhold = true"
+    (job,) = gate.submit(arc_site, 1, f'{extra}\nenvironment = "A-B=1"', resource=arc.resource)
+    shown = arc_site.cli("preview", job.id, user="alice").stdout
+    assert "\n    <QueueName>long</QueueName>\n" in shown
+    assert token.read_text().strip() not in shown
+    assert not arc.jobs()
+    description, script = shown.split("\n", 1)[1].split("\n\n# The input .gridmgr_run:\n")
+
+    job.release()
+    remote_id = job.wait_for(RUNNING)["GridJobId"]
+
+    def leaves(xml):
+        return [(e.tag, e.text) for e in fromstring(xml).iter() if not (len(e) or "DelegationID" in e.tag)]
+
+    assert leaves(description) == leaves(arc.description(remote_id))
+    assert script == (arc.session(remote_id) / ".gridmgr_run").read_text()
+    assert "is running at arc https://localhost:8443/" in arc_site.cli("why", job.id, user="alice").stdout
+    arc.remove(remote_id)
+    job.wait_for(HELD)
+    assert "arcctl job log" in str(ask(arc_site, "why", job=job.id)["unseen"])
+    job.remove()
+
+
+def test_policy_and_lost_workers_and_proxies_leave_nothing_at_the_ce(arc, arc_site, gate):
+    def submit(extra):
+        proxy = arc.proxy_file()
+        return *gate.submit(arc_site, 1, f"x509userproxy = {proxy}\n{extra}", resource=arc.resource), proxy
+
+    twice, _ = submit("on_exit_remove = NumJobCompletions >= 2")
+    limited, _ = submit("periodic_hold = JobStatus == 2")
+    orphaned, proxy = submit("")
+    gate.wait_for_start(twice, orphaned)
+    assert limited.wait_for(lambda ad: ad.get("Managed") == "Schedd")["HoldReasonCode"] == 3
+    for worker in arc_site.gridmgr_workers("alice"):
+        worker.kill()
+    proxy.unlink()
+    with arc.frozen():
+        orphaned.remove()
+        assert orphaned.wait_until_gone()["JobStatus"] == REMOVED
+        wait_until(lambda: [row["job"] for row in ask(arc_site, "orphans")["orphans"]] == [orphaned.id])
+    wait_until(lambda: len(arc.jobs()) == 1, lambda: f"one copy is left, but the CE has {arc.jobs()}")
+    gate.open()
+    twice.wait_for(COMPLETED)
+    assert [gate.starts().count(job.id) for job in (twice, orphaned)] == [2, 1]
+    limited.remove()
+
+
+def test_status_and_removal_do_not_wait_for_a_stalled_transfer(arc, arc_site, gate):
+    token = f"scitokens_file = {arc.token_file()}"
+    script = "#!/bin/sh\necho first\nmkfifo pipe\n"  # the CE blocks as it opens the pipe
+    stalled = arc_site.submit(f"{token}\ntransfer_output_files = pipe", script=script, resource=arc.resource)
+    wait_until(lambda: (stalled.folder / "out.0").exists() and stalled.output(), "the transfer begins")
+    (later,) = gate.submit(arc_site, 1, token, resource=arc.resource)
+    ad = later.wait_for(lambda ad: ad.get("GridJobStatus") in ("ACCEPTED", "SUBMITTING", "RUNNING"))
+    later.remove()
+    wait_until_cleaned(arc, ad)
+    ad = stalled.ad()
+    assert ad["JobStatus"] not in (COMPLETED, HELD)
+    stalled.remove()
+    pipe = os.open(arc.session(ad["GridJobId"]) / "pipe", os.O_RDWR)
+    wait_until_cleaned(arc, ad)
+    os.close(pipe)
 
 
 def test_running_jobs_pass_between_stock_and_gridmgr_in_both_directions(arc, make_site, gate):
@@ -176,3 +272,7 @@ def test_running_jobs_pass_between_stock_and_gridmgr_in_both_directions(arc, mak
         assert job.events() == [0, 27, 1, 5]
     assert gate.starts() == sorted(job.id for job in ours + stocks)
     wait_until_cleaned(arc, *ads)
+
+
+def test_a_failed_delegation_ends_in_a_hold_with_its_cause(undelegable):
+    assert undelegable.wait_for(HELD)["HoldReason"].startswith("Proxy delegation failed: the proxy's key")

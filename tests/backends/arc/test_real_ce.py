@@ -350,21 +350,6 @@ def test_each_form_of_url_reaches_the_ce(arc, connect, tmp_path, path):
     assert backend.cancel([job.handle]) == [Done()]
 
 
-def test_a_frozen_or_dead_ce_is_an_outage_and_its_jobs_go_on(arc, backend, tmp_path, monkeypatch):
-    (job,) = start(backend, make_job(tmp_path, "while [ ! -e go ]; do sleep 0.2; done; echo ran"))
-    wait_for(backend, job, Phase.RUNNING)
-    with arc.frozen(), monkeypatch.context() as patch:
-        patch.setattr(connection, "CALL_SECONDS", 0.5)
-        failure = failure_of(lambda: backend.poll([job.handle]))
-        assert failure == Failure(Severity.OUTAGE, Cause.UNREACHABLE, "ARC_JOB_STATUS timed out")
-    with arc.stopped():
-        for call in (backend.ping, lambda: backend.stage_out([job]), lambda: backend.cancel([job.handle])):
-            assert failure_of(call).severity is Severity.OUTAGE
-    (arc.session(job.handle.remote_id) / "go").touch()
-    finish(backend, job)
-    assert (iwd(job) / "out").read_text() == "ran\n"
-
-
 def test_a_ce_without_its_session_folder_is_an_outage_for_a_while(arc, connect, tmp_path, monkeypatch):
     credential = {"token": arc.token_file(subject="blackout")}
     backend, other_worker = connect(**credential), connect(**credential)
@@ -396,3 +381,18 @@ def test_a_missing_output_is_named_and_the_rest_arrives(backend, tmp_path):
         assert (failure.severity, failure.cause) == (Severity.FINAL, Cause.OUTPUT)
         assert failure.reason.startswith("File stage-out failed: a: ")
         assert [(iwd(job) / name).read_text() for name in ("out", "b")] == ["out\nerr\n", "b\n"]
+
+
+def test_a_frozen_or_dead_ce_is_an_outage_and_its_jobs_go_on(arc, backend, tmp_path, monkeypatch):
+    (job,) = start(backend, make_job(tmp_path, "while [ ! -e go ]; do sleep 0.2; done; echo ran"))
+    wait_for(backend, job, Phase.RUNNING)
+    with arc.frozen(), monkeypatch.context() as patch:
+        patch.setattr(connection, "CALL_SECONDS", 0.5)
+        failure = failure_of(lambda: backend.poll([job.handle]))
+        assert failure == Failure(Severity.OUTAGE, Cause.UNREACHABLE, "ARC_JOB_STATUS timed out")
+    with arc.stopped():
+        for call in (backend.ping, lambda: backend.stage_out([job]), lambda: backend.cancel([job.handle])):
+            assert failure_of(call).severity is Severity.OUTAGE
+    (arc.session(job.handle.remote_id) / "go").touch()
+    finish(backend, job)
+    assert (iwd(job) / "out").read_text() == "ran\n"
