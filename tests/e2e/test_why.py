@@ -114,6 +114,15 @@ def test_a_removal_is_told_from_an_eviction_with_its_side_author_time_and_reason
     assert "by the job's own PeriodicRemove expression `JobStatus == 2`" in answer["answer"]
 
 
+def test_a_job_that_is_held_while_it_runs_is_not_said_to_wait_for_another_run(site):
+    job = site.submit(script=SLEEPER)
+    job.wait_for(RUNNING)
+    job.hold()
+
+    answer = explained(site, job, "held", lambda answer: any(run["ended"] for run in answer["attempts"]))
+    assert any(text.startswith("It last ran on slot") for text in answer["seen"]), answer
+
+
 def payload_starter(ce, ad):
     slot = ad["RemoteHost"].partition("@")[0]
     starters = select(ce.processes(), lambda each: each.name() == "condor_starter" and slot in each.cmdline())

@@ -9,6 +9,7 @@ from gridmgr.admin.why.dossier import Dossier
 from gridmgr.admin.why.finding import Finding
 from gridmgr.core.store.stories import GONE, Line
 from gridmgr.lifecycle.job import State
+from gridmgr.model.ads import JobStatus
 from gridmgr.model.inquiry import MAX_ATTEMPTS, Attempt, Ending
 from gridmgr.model.remote import Phase
 from gridmgr.model.wording import count, moment, sentence, span
@@ -83,15 +84,17 @@ def restarts(dossier: Dossier, attempts: list[Attempt]) -> Finding | None:
     cut = interruptions(attempts)
     if not cut:
         return None
-    finding = _one(cut[0], attempts[1:]) if len(cut) == 1 else _several(cut)
+    finding = _one(dossier, cut[0], attempts[1:]) if len(cut) == 1 else _several(cut)
     if not (dossier.testimony and dossier.testimony.attempts):
         finding.inferred.append("The runs are as gridmgr's polls saw them: short ones may be missing.")
     return finding
 
 
-def _one(cut: Attempt, later: list[Attempt]) -> Finding:
+def _one(dossier: Dossier, cut: Attempt, later: list[Attempt]) -> Finding:
     what = f"at {moment(cut.ended)} it {_how(cut)}, and lost {span(_length(cut))} of run time"
-    if not later:
+    if not later and dossier.status not in (JobStatus.IDLE, JobStatus.RUNNING):
+        verdict, answer = "interrupted", f"last ran on {_host(cut)}: {what}"
+    elif not later:
         verdict, answer = "interrupted", f"waits to run again after a run on {_host(cut)}: {what}"
     elif cut.host and later[0].host and later[0].host != cut.host:
         verdict, answer = "moved", f"moved from {cut.host} to {later[0].host}: {what}"

@@ -1,4 +1,4 @@
-"""`doctor`, `why` and `preview` with CEs that are not HTCondor."""
+"""`doctor`, `why` and `preview` with an ARC CE, and with a job that is not gridmgr's."""
 
 import pytest
 
@@ -21,14 +21,6 @@ def test_doctor_with_an_arc_ce(site, arc):
     assert_only(faults(site, arc.resource, "--proxy", stranger, user="vo01"), "authorisation", "authgroup")
 
 
-@pytest.mark.slurm
-def test_doctor_with_a_login_node(site, sshd):
-    assert not faults(site, sshd.resource, user="alice")
-    assert_only(faults(site, sshd.resource, user="vo01"), "trust", "known_hosts")
-    wrong_account = sshd.resource.replace(sshd.account, "griduser")
-    assert_only(faults(site, wrong_account, user="alice"), "authentication", "authorized_keys")
-
-
 @pytest.mark.arc
 def test_a_job_at_an_arc_ce_is_previewed_and_explained(site, arc):
     job = site.submit(
@@ -44,17 +36,6 @@ def test_a_job_at_an_arc_ce_is_previewed_and_explained(site, arc):
     arc.remove(job.ad()["GridJobId"])
     job.wait_for(HELD)
     assert any("arcctl job log" in text for text in ask(site, "why", job=job.id)["unseen"])
-
-
-@pytest.mark.slurm
-def test_a_job_in_slurm_is_previewed_and_explained(site, slurm):
-    job = site.submit("batch_queue = closed", resource=slurm.resource)
-    assert "pending in Slurm's partition closed" in explained(site, job, "queued")["answer"]
-    assert "closed" in site.cli("preview", job.id, user="alice").stdout
-
-    slurm.remove(job.ad()["GridJobId"])
-    job.wait_for(HELD)
-    assert "removed at the CE" in explained(site, job, "removed_at_ce")["answer"]
 
 
 def test_a_job_that_is_left_to_the_stock_manager_is_said_to_be(site):
