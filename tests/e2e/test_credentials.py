@@ -1,13 +1,14 @@
 """Tokens and proxies, at a CE that knows its users by nothing else."""
 
 import os
+import pwd
 import time
 from pathlib import Path
 
 import pytest
 from cryptography import x509
 
-from tests.lab.issuer import Issuer
+from tests.lab.issuer import COMPUTE, Issuer
 from tests.lab.job import COMPLETED, IDLE, REMOVED, RUNNING
 from tests.lab.pki import HOUR, write_secret
 from tests.lab.secure_ce import ACCOUNTS, CLIENT, SecureCe
@@ -142,8 +143,11 @@ def test_an_expired_credential_leaves_its_payload_alone_until_it_is_renewed(usua
     assert gate.starts() == ["p", "t"]
 
 
-def test_each_renewal_of_a_proxy_is_forwarded_and_the_users_file_outlives_the_job(eager, pki, gate):
+def test_each_renewal_of_a_jobs_own_proxy_is_forwarded_and_that_file_outlives_the_job(eager, pki, gate):
     job = submit(eager, proxy=pki.proxy("bob", lifetime=HOUR), script=gate.script, user="vo05")
+    # Of the same identity, and so in the kept copy, but not for that job to have.
+    sibling = submit(eager, proxy=pki.proxy("bob", lifetime=9 * HOUR), user="vo05")
+    sibling.wait_until_staged()
     job.wait_for(RUNNING)
     for hours in (2, 3):
         proxy = pki.proxy("bob", lifetime=hours * HOUR)
@@ -155,7 +159,22 @@ def test_each_renewal_of_a_proxy_is_forwarded_and_the_users_file_outlives_the_jo
     assert (job.read("proxy"), gate.starts()) == (proxy.pem.decode(), ["0"])
 
 
-def test_a_short_delegation_is_made_again_before_it_ends(eager, pki):
+def test_a_job_goes_on_with_a_token_for_other_rights_and_leaves_no_orphan(eager, issuer, gate):
+    job = submit(eager, token=issuer.token(), script=gate.script, user="vo06")
+    job.wait_for(RUNNING)
+    renew(job, "token", issuer.token("mallory"))
+    job.wait_for_event(26)
+    renew(job, "token", issuer.token(scope=f"{COMPUTE} storage.read:/"))
+    job.wait_for_event(25)
+    gate.open()
+    assert job.wait_until_gone()["JobStatus"] == COMPLETED
+    assert (job.output(), gate.starts()) == ("ran 0\n", ["0"])
+    kept = eager.state_dir / f"users/{pwd.getpwnam(job.user).pw_uid}/credentials"
+    wait_until(lambda: not any(kept.iterdir()), "the kept copies are deleted")
+    assert eager.cli("orphans").stdout == "No orphans.\n"
+
+
+def test_a_short_delegation_is_made_again_before_it_ends_even_if_the_file_is_gone(eager, pki):
     proxy = pki.proxy(lifetime=48 * HOUR)
     lifetimes = [
         "delegate_job_GSI_credentials_lifetime = 30",
@@ -166,6 +185,7 @@ def test_a_short_delegation_is_made_again_before_it_ends(eager, pki):
     for job, hours in ((short, 0), (whole, 48), (default, 24)):
         assert round((expiry_at_ce(job) - time.time()) / HOUR) == hours
     first = short.wait_for(lambda ad: "DelegatedProxyExpiration" in ad)["DelegatedProxyExpiration"]
+    (short.folder / "proxy").unlink()
     wait_for_proxy_at_ce(short, lambda expires: expires > first + 5)
 
 

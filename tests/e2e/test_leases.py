@@ -2,36 +2,37 @@
 
 import time
 
-from tests.lab.job import COMPLETED, HELD, REMOVED, RUNNING
+from tests.lab.job import HELD, REMOVED, RUNNING
+from tests.lab.pki import write_secret
 from tests.lab.site import SLEEPER
 from tests.lab.waiting import wait_until
 
 # condor_submit's own command would raise it to 20.
 LEASE = "+JobLeaseDuration = 12"
+# By default a CE tells a running job's shadow of a renewal only twice a minute.
+PROMPT_CE = "SCHEDD_JOB_QUEUE_NOTIFY_UPDATES = 1"
 
 
-def test_a_copys_lease_is_renewed_for_as_long_as_its_job_is_managed(site, gate):
-    leased, unleased = site.submit(LEASE, script=gate.script), site.submit(script=SLEEPER)
-    first = leased.wait_until_staged()["TimerRemove"]
+def test_a_copy_lives_while_its_lease_is_renewed_and_its_job_is_held_once_that_ends(make_site, gate, pki):
+    site = make_site(ce_config=PROMPT_CE, slots=2)
+    proxy = pki.proxy().pem
+    leased = site.submit(f"{LEASE}\nx509userproxy = proxy", script=gate.script, files={"proxy": proxy})
+    unleased = site.submit(script=SLEEPER)
+    wait_until(gate.starts, "the payload starts")
+    (leased.folder / "proxy").unlink()  # a renewal needs none of the job's files
+    first = leased.remote_ad()["TimerRemove"]
     leased.wait_for(lambda ad: time.time() > first + 2 and ad["JobLeaseExpiration"] > first)
     copy = leased.remote_ad()
-    assert copy["JobStatus"] != REMOVED and first < copy["TimerRemove"] <= time.time() + 12
+    assert copy["JobStatus"] == RUNNING and first < copy["TimerRemove"] <= time.time() + 12
     assert "TimerRemove" not in unleased.remote_ad() and "JobLeaseExpiration" not in unleased.ad()
-    gate.open()
-    leased.wait_for(COMPLETED)
-    assert gate.starts() == ["0"]
 
-
-def test_a_job_whose_lease_ran_out_at_the_ce_is_held_and_not_run_again(make_site, gate):
-    site = make_site(slots=1)
-    job = site.submit(LEASE, script=gate.script)
-    job.wait_for(RUNNING)
-    wait_until(gate.starts)
     site.kill_gridmgr()
-    wait_until(job.remote_history, "the CE removes the copy")
+    write_secret(leased.folder / "proxy", proxy, leased.user)
+    wait_until(leased.remote_history, "the CE removes the copy")
     site.start_gridmgr()
-    assert job.wait_for(HELD)["HoldReason"].startswith("Job disappeared from remote schedd")
-    assert gate.starts() == ["0"] and not job.remote_ads()
+    assert leased.wait_for(HELD)["HoldReason"].startswith("Job disappeared from remote schedd")
+    assert gate.starts() == ["0"] and not leased.remote_ads()
+    assert unleased.status() == RUNNING
 
 
 def test_a_job_is_removed_when_its_own_lease_ends_unless_that_is_extended(make_site):

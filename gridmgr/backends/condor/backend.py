@@ -6,7 +6,7 @@ from typing import Any
 
 import htcondor2
 
-from gridmgr.backends.condor import address, delegation, inputs
+from gridmgr.backends.condor import address, delegation
 from gridmgr.backends.condor.connection import Connection, RefusedError
 from gridmgr.backends.condor.copies import Copies, Copy, among
 from gridmgr.backends.condor.examination import examine
@@ -186,9 +186,10 @@ class CondorBackend:
     def _refresh(self, job: Job, copies: Sequence[Copy]) -> Done | Failure:
         if self._proxy is None or not copies or copies[0].status in _ENDED:
             return Done()
+        proxy, expiry = delegation.source(job.ad, self._proxy)
         # The bindings answer with the lifetime that was asked for, even if the proxy ends sooner.
-        ends = delegation.expiry(job.ad, inputs.expiry_of(str(self._proxy)))
-        arguments = *copies[0].id, str(self._proxy), delegation.lifetime(job.ad)
+        ends = delegation.expiry(job.ad, expiry)
+        arguments = *copies[0].id, proxy, delegation.lifetime(job.ad)
         try:
             self._connection.ask("sending the proxy to", lambda ce: ce.refreshGSIProxy(*arguments))
         except RefusedError as error:

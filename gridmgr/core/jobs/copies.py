@@ -76,14 +76,23 @@ class Copies:
         old, new = record_of(task, before), record_of(task, task.job)
         if new is not None:
             self._table.put(new.key, new)
-            if (parked := self.parked.get(task.id)) and parked.pop(new.key, None) and not parked:
-                del self.parked[task.id]
+            if task.id in self.parked:
+                self._supersede(new, seen=task.job.copy is Copy.LIVE)
         if old is None or (new is not None and new.key == old.key):
             return
         if task.job.route is before.route:
             self.forget(old)
         else:
             self.park(old)
+
+    def _supersede(self, record: CopyRecord, *, seen: bool) -> None:
+        """A copy that has been seen with one credential needs no record under the job's earlier ones."""
+        parked = self.parked[record.job]
+        parked.pop(record.key, None)
+        for earlier in [each for each in parked.values() if seen and each.remote_id == record.remote_id]:
+            self.forget(parked.pop(earlier.key))
+        if not parked:
+            del self.parked[record.job]
 
     def forget(self, record: CopyRecord) -> None:
         self._table.put(record.key, None)

@@ -1,0 +1,132 @@
+"""GRIDMGR_CLAIM moves jobs in flight between the stock gridmanager and gridmgr."""
+
+import threading
+from contextlib import contextmanager
+
+from tests.lab import knobs, processes
+from tests.lab.job import COMPLETED, HELD, IDLE, RUNNING
+from tests.lab.waiting import wait_until
+
+OWNED = 'GridmgrPin =?= "owned"'
+WAITING = "+remote_requirements = MY.Go =?= true"
+
+
+def claim(site, expression):
+    """The operator's steps."""
+    site.local.reconfig({"GRIDMGR_CLAIM": expression})
+    site.reload_gridmgr()
+
+
+def stock_managers(site):
+    return processes.select(site.schedd_helpers(), lambda helper: helper.name().startswith("condor_gridman"))
+
+
+def selection_values(site):
+    def value(manager):
+        return (words := manager.cmdline())[words.index("-A") + 1]
+
+    return sorted(map(value, stock_managers(site)))
+
+
+def stock_log(site):
+    return "".join(site.local.log(path.name) for path in site.local.dir.glob("log/GridmanagerLog*"))
+
+
+def wait_until_stock_has(site, jobs, times=1):
+    def found(job):
+        return stock_log(site).count(f"Found job {job.id} --- inserting")
+
+    wait_until(lambda: all(found(job) >= times for job in jobs), "the stock gridmanager takes the jobs")
+    assert [found(job) for job in jobs] == [times] * len(jobs)
+
+
+@contextmanager
+def never_owned_while_running(site, managers):
+    """Fails if gridmgr owns a job before those stock gridmanagers have exited."""
+    overlaps, done = [], threading.Event()
+
+    def watch():
+        with open(site.local.dir / "spool/job_queue.log") as queue:
+            queue.read()
+            while not done.wait(0.005):
+                if 'GridmgrPin "owned"' in queue.read() and (alive := processes.alive(managers)):
+                    overlaps.extend(alive)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+    assert not overlaps
+
+
+def test_jobs_pass_to_gridmgr_and_back_and_start_once_while_others_stay_with_stock(make_site, gate):
+    site = make_site("gridmgr", knobs.TUNED + "GRIDMGR_CLAIM = false", slots=6, run_gridmgr=False)
+    site.local.reconfig("GRIDMANAGER_SELECTION_EXPR = Team", "45-site")
+    site.start_gridmgr()
+
+    def submit(name, extra="", team="red"):
+        return site.submit(
+            f'arguments = {name}\n+Name = "{name}"\n+Team = "{team}"\n{extra}', script=gate.script
+        )
+
+    names = ["returned", "idle", "held", "kept", "stays", "blue"]
+    returned, idle, held, kept, stays, blue = jobs = [
+        submit("returned"),
+        submit("idle", WAITING),
+        submit("held", WAITING),
+        submit("kept"),
+        submit("stays"),
+        submit("blue", team="blue"),
+    ]
+    for job in jobs:
+        job.wait_for(
+            lambda ad, job=job: ad.get("GridJobStatus") == ("IDLE" if job in (idle, held) else "RUNNING")
+        )
+    assert selection_values(site) == ["blue", "red"]
+
+    with never_owned_while_running(site, stock_managers(site)):
+        claim(site, 'Name =!= "stays" && Team =?= "red"')
+        wait_until(lambda: site.local.count(OWNED) == 4, "gridmgr takes the jobs")
+    ours = submit("ours")
+    held.hold()
+    ours.wait_for(RUNNING)
+    held.wait_for(lambda ad: ad["Managed"] == "Schedd")
+    wait_until_stock_has(site, [stays, blue], times=2)
+    assert selection_values(site) == ["blue", "red"]
+    assert [job.status() for job in (returned, idle, kept)] == [RUNNING, IDLE, RUNNING]
+
+    claim(site, 'Name =?= "kept"')
+    wait_until(lambda: site.local.count("GridmgrPin =!= undefined") == 1, "gridmgr hands the others back")
+    held.release()
+    for job in (idle, held):
+        site.ce.run("condor_qedit", job.remote_id(), "Go", "true")
+    gate.open()
+    for job, name in zip([*jobs, ours], [*names, "ours"], strict=True):
+        ended = job.wait_until_gone()
+        assert (ended["JobStatus"], job.output()) == (COMPLETED, f"ran {name}\n")
+        assert (ended.get("GridmgrPin") == "owned") == (job is kept)
+    for job in (returned, kept, stays, blue, ours):
+        assert job.events() == [0, 27, 1, 5]
+    # Stock logs no start for a job that begins and ends between two of its polls.
+    assert [event for event in idle.events() if event != 1] == [0, 27, 5]
+    assert [event for event in held.events() if event != 1] == [0, 27, 12, 13, 5]
+    assert gate.starts() == sorted([*names, "ours"])
+    wait_until_stock_has(site, [kept, ours])
+    wait_until(lambda: not site.ce.count(), "nothing is left at the CE")
+
+
+def test_cloud_jobs_go_to_stock_even_when_everything_is_claimed(make_site):
+    site = make_site("gridmgr", knobs.TUNED + "GRIDMGR_CLAIM = true", ces=0)
+
+    # With no address, the stock gridmanager contacts nobody. It crashes on ec2's, so that has its own user.
+    def submit(kind, user):
+        return site.submit(f'+GridResource = "{kind} "', resource="condor none none", user=user)
+
+    ec2, gce, azure = submit("ec2", "bob"), submit("gce", "alice"), submit("azure", "alice")
+    assert "missing GCE service URL" in gce.wait_for(HELD)["HoldReason"]
+    assert "missing Azure subscription" in azure.wait_for(HELD)["HoldReason"]
+    wait_until(lambda: f"Found job {ec2.id} " in stock_log(site), "the stock gridmanager takes the job")
+    assert not site.local.count("GridmgrPin =!= undefined")
