@@ -1,6 +1,7 @@
 """The same submit files through stock and gridmgr. Only what docs/compatibility.md lists may differ."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,6 +10,7 @@ import pytest
 
 from tests.e2e.differential import shapes
 from tests.e2e.differential.views import ad_view, copied_view, differences, folder_view, log_view, steady
+from tests.lab import processes
 from tests.lab.job import COMPLETED, HELD, IDLE, RUNNING, Job, Status
 from tests.lab.secure_ce import CLIENT, SecureCe
 from tests.lab.slurm import SITE_SCRIPT, number
@@ -86,11 +88,11 @@ class Trial:
             self.views[name, "log"] = log_view(job)
 
 
-def run_to_the_end(trials, gate):
+def run_to_the_end(trials, let_jobs_end):
     for step in (Trial.wait_until_running, Trial.meddle, Trial.wait_for_meddling):
         for trial in trials:
             step(trial)
-    gate.open()
+    let_jobs_end()
     for trial in trials:
         trial.look_at_the_end()
 
@@ -132,7 +134,7 @@ def test_htcondor_ce_jobs_look_as_they_do_under_stock(make_site, cleanup, pki, i
     for trial in trials:
         look_while_idle(trial)
         trial.site.ce.reconfig("START = true")
-    run_to_the_end(trials, gate)
+    run_to_the_end(trials, gate.open)
     for trial in trials:
         look_at_the_ce_at_the_end(trial)
     assert_alike("condor", *trials)
@@ -150,6 +152,20 @@ def description_view(element, path=""):
     return {leaf: sorted(texts) if "datastaging" in leaf else texts for leaf, texts in view.items()}
 
 
+def end_unseen(stock, arc, gate):
+    """Stock waits for a minute if it sees a job end before ARC's information system has."""
+    running = [job.ad()["GridJobId"] for _, job in stock.grid_jobs() if job.status() == RUNNING]
+
+    def published(copy):
+        path = arc.control_file(copy, "xml")
+        return path.exists() and re.search("arcrest:(FINISHED|FAILED)", path.read_text())
+
+    managers = processes.select(stock.site.processes(), lambda process: "gridmanag" in process.name())
+    with processes.suspended(managers):
+        gate.open()
+        wait_until(lambda: all(map(published, running)), "ARC publishes the jobs' ends")
+
+
 @pytest.mark.arc
 def test_arc_jobs_look_as_they_do_under_stock(make_site, arc, gate):
     credentials = {"proxy": arc.authority.proxy().pem, "token": arc.issuer.token()}
@@ -161,7 +177,7 @@ def test_arc_jobs_look_as_they_do_under_stock(make_site, arc, gate):
             copy = job.wait_for(RUNNING)["GridJobId"]
             copies.add(copy.split()[-1])
             trial.views[name, "ADL"] = description_view(ElementTree.fromstring(arc.description(copy)))
-    run_to_the_end(trials, gate)
+    run_to_the_end(trials, lambda: end_unseen(trials[0], arc, gate))
     assert_alike("arc", *trials)
     assert "in.txt: one\nmore.txt: two\n" in trials[1].jobs["files 0"].output()
     wait_until(lambda: not copies & arc.jobs().keys(), "ARC has dropped the copies")
@@ -184,7 +200,7 @@ def test_slurm_jobs_look_as_they_do_under_stock(make_site, cleanup, slurm, sshd,
         for name, job in trial.grid_jobs():
             copy = copies[trial, name] = job.wait_for(RUNNING)["GridJobId"]
             trial.views[name, "sbatch"] = directives_view(slurm, copy)
-    run_to_the_end(trials, gate)
+    run_to_the_end(trials, gate.open)
     for (trial, name), copy in copies.items():
         wait_until(lambda copy=copy: slurm.state(copy) not in ("RUNNING", "COMPLETING"), f"{copy} ends")
         trial.views[name, "CE at the end"] = {"state": slurm.state(copy)}

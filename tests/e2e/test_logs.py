@@ -88,13 +88,9 @@ def test_a_restart_between_two_polls_is_logged_as_an_eviction_and_a_start(site, 
     job = site.submit(script=gate.script)
     job.wait_for(RUNNING)
     wait_until(gate.starts, "the payload starts")
-    paused = site.processes()
-    processes.each(paused, lambda process: process.suspend())
-    try:
+    with processes.suspended(site.processes()):
         site.ce.run("condor_vacate_job", "-fast", job.remote_id())
         wait_until(lambda: len(gate.starts()) == 2, "the CE starts it again")
-    finally:
-        processes.each(paused, lambda process: process.resume())
     wait_until(lambda: job.events() == [0, 27, 1, 4, 1], lambda: f"both while it runs, but {job.events()}")
     finish([job], gate)
     assert job.events() == [0, 27, 1, 4, 1, 5]

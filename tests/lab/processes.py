@@ -2,7 +2,7 @@
 
 import os
 import pwd
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -37,6 +37,15 @@ def select(processes, test):
 
 def alive(processes):
     return select(processes, lambda p: p.is_running() and p.status() != psutil.STATUS_ZOMBIE)
+
+
+@contextmanager
+def suspended(processes):
+    each(processes, psutil.Process.suspend)
+    try:
+        yield
+    finally:
+        each(processes, psutil.Process.resume)
 
 
 def marked(mark):
