@@ -1,6 +1,7 @@
 """condor_config as text. The bindings keep one configuration for the whole process."""
 
 import os
+import shutil
 import subprocess
 
 import htcondor2
@@ -66,13 +67,17 @@ def sources() -> list[str]:
     return [line.strip() for line in _config_val("-config") if line.startswith("\t")]
 
 
+def config_val_program() -> str:
+    """Empty if there is none."""
+    path = os.pathsep.join(filter(None, [text("BIN"), os.environ.get("PATH", os.defpath)]))
+    return shutil.which("condor_config_val", path=path) or ""
+
+
 def _config_val(*arguments: str) -> list[str]:
     """The bindings do not say where a value came from."""
-    path = os.pathsep.join([text("BIN"), os.environ.get("PATH", os.defpath)])
     try:
         done = subprocess.run(
-            ["condor_config_val", *arguments],
-            env={**os.environ, "PATH": path},
+            [config_val_program(), *arguments],
             capture_output=True,
             text=True,
             errors="replace",

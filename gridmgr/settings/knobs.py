@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gridmgr.settings import values
+from gridmgr.settings import paths, values
 
 
 class Knob(NamedTuple):
@@ -23,7 +23,7 @@ OWN = (
         "true",
         "ClassAd expression: which grid jobs are gridmgr's. ec2, gce and azure jobs never are. "
         "The schedd evaluates it, so a change needs `condor_reconfig`.",
-        values.expression,
+        values.condition,
     ),
     Knob("GRIDMGR_STATE_DIR", "see below", "Folder for the database and kept credentials. Needs a restart."),
     Knob("GRIDMGR_ADMIN_SOCKET", "see below", "The socket that the commands ask. Needs a restart."),
@@ -45,7 +45,7 @@ OWN = (
         "GRIDMGR_LOG",
         "",
         "A file to log to, in place of the journal or standard error.",
-        values.absolute_path,
+        paths.absolute_path,
         "log_file",
     ),
     Knob(
@@ -66,7 +66,7 @@ OWN = (
         "GRIDMGR_STOCK_GRIDMANAGER",
         "$(SBIN)/condor_gridmanager",
         "The program that gets the jobs that gridmgr does not claim.",
-        values.absolute_path,
+        paths.absolute_path,
     ),
 )
 

@@ -16,11 +16,20 @@ def state_dir() -> str:
     return _knob("GRIDMGR_STATE_DIR") or _default("/var/lib/gridmgr/{}", "")
 
 
+def absolute_path(text: str) -> str:
+    if not os.path.isabs(text):
+        raise ValueError("an absolute path")
+    if re.search(r"\s#", text):
+        raise ValueError("an absolute path, with any comment on a line of its own")
+    return text
+
+
 def _knob(name: str) -> str:
     path = config.text(name)
-    if path and not os.path.isabs(path):
-        raise config.bad_value(name, f"is {path!r}, but must be an absolute path")
-    return path and os.path.normpath(path)
+    try:
+        return path and os.path.normpath(absolute_path(path))
+    except ValueError as wanted:
+        raise config.bad_value(name, f"is {path!r}, but must be {wanted}") from None
 
 
 def _default(system: str, personal: str) -> str:

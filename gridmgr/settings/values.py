@@ -1,7 +1,6 @@
 """Parsers for knobs' values. Each raises ValueError with what the value must be."""
 
 import math
-import os
 import re
 from collections.abc import Callable
 
@@ -9,13 +8,13 @@ import classad2
 
 from gridmgr.model.settings import SubmitLimit
 
-_SIZE = re.compile(r"(\d+)\s*(?:([kmgt])b?|b)?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,15})\s*(?:([kmgt])b?|b)?", re.IGNORECASE | re.ASCII)
 
 
 def _evaluated(text: str) -> object:
     """HTCondor reads numbers and booleans as ClassAd expressions, such as `5 * 60`."""
     if text.isascii() and text.isdecimal():
-        return int(text)
+        return int(text) if len(text) < 19 else None
     try:
         return classad2.ExprTree(text).eval()
     except (classad2.ClassAdException, ValueError, OverflowError):
@@ -57,16 +56,10 @@ def boolean(text: str) -> bool:
 def size(text: str) -> int | None:
     """None for a span of time, which HTCondor allows for its own logs."""
     if match := _SIZE.fullmatch(text):
-        return int(match[1]) << 10 * " kmgt".index((match[2] or " ").lower())
-    if re.fullmatch(r"\d+\s*(s|m|h|d|w)[a-z]*", text, re.IGNORECASE):
+        return min(int(match[1]) << 10 * " kmgt".index((match[2] or " ").lower()), 2**62)
+    if re.fullmatch(r"\d{1,15}\s*(s|m|h|d|w)[a-z]*", text, re.IGNORECASE):
         return None
     return int(number("a size such as 10 MB", 0, 2**62)(text))
-
-
-def absolute_path(text: str) -> str:
-    if not os.path.isabs(text):
-        raise ValueError("an absolute path")
-    return text
 
 
 def listening_address(text: str) -> tuple[str, int]:
@@ -96,7 +89,10 @@ def verbose(text: str) -> bool:
     return bool(re.search(r"\bD_(FULLDEBUG|ALL|ALWAYS:2)\b", text, re.IGNORECASE))
 
 
-def expression(text: str) -> str:
+def condition(text: str) -> str:
+    """A string or a bare `yes` would parse, and silently never be true."""
+    if isinstance(_evaluated(text), str) or text.lower() in ("yes", "on", "all"):
+        raise ValueError("a ClassAd expression such as `true`, with no quotes around it")
     try:
         classad2.ExprTree(text)
     except classad2.ClassAdException:

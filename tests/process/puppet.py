@@ -114,6 +114,11 @@ def send_frame(context, size, data):
     time.sleep(3600)
 
 
+def flood(context):
+    while True:
+        structlog.get_logger().warning("more", **{"x" * 10_000: "y"})
+
+
 def _hand_over(control, listener, *_):
     connection, _ = listener.accept()
     socket.send_fds(connection, [b"."], [control.fileno()])

@@ -19,6 +19,7 @@ from gridmgr.process.frames import MAX_REPLY
 from gridmgr.process.pool import pool as pool_module
 from gridmgr.process.pool.link import Link
 from gridmgr.process.pool.pool import Pool
+from gridmgr.process.pool.worker import MAX_LOG_LINES
 from tests.lab import processes
 from tests.lab.pool import new_folder
 from tests.lab.site import Site
@@ -160,6 +161,15 @@ async def test_a_worker_that_dies_or_talks_nonsense_is_lost_and_replaced(daemon)
         await eventually(lambda: not psutil.pid_exists(idle))
         await running.link.reload()  # any answer comes after the news of the death
         assert await running.call(ALICE, Count(7)) == 7
+
+
+async def test_a_worker_that_floods_the_log_is_cut_short_and_still_has_its_deadline(daemon):
+    async with daemon() as running:
+        with capture_logs() as lines, pytest.raises(WorkerLostError) as lost:
+            await running.do(ALICE, "flood", deadline=1)
+    assert lost.value.timed_out
+    assert 1 < len(lines) <= MAX_LOG_LINES + 1
+    assert max(len(name) for line in lines for name in line) < 50
 
 
 async def test_a_deadline_or_a_cancellation_kills_the_worker_and_its_helpers(daemon):

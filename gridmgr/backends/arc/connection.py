@@ -105,19 +105,25 @@ class Connection:
                 sent = sent | {"headers": self._headers | sent.get("headers", {}), "extensions": _TIMEOUTS}
                 request = httpx.Request(method, f"{self._base_url}/{path}", **sent)
                 async with aclosing(await lane.handle_async_request(request)) as response:
+                    response.extensions["reason_phrase"] = self._veiled(response.reason_phrase.encode())
                     await self._check(call, response)
                     yield Exchange(response, progress)
         except (TimeoutError, httpx.TimeoutException) as error:
             raise outage(f"{call} timed out") from error
         except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
-            detail = str(error)[:500] or type(error).__name__
+            detail = self._veiled(str(error).encode()).decode()[:500] or type(error).__name__
             if "_ALERT_" in detail and not self._access.token:
                 raise self._refused(detail) from error
             raise outage(f"{call} failed: {detail}") from error
 
     async def request(self, call: str, method: str, path: str, **body: Any) -> tuple[httpx.Response, bytes]:
         async with self.exchange(call, method, path, lambda _: body) as (response, _):
-            return response, await read(call, response)
+            return response, self._veiled(await read(call, response))
+
+    def _veiled(self, text: bytes) -> bytes:
+        """A server may quote the token in an error, and every user can read a hold reason."""
+        token = self._headers.get("Authorization", "").removeprefix("Bearer ")
+        return text.replace(token.encode(), b"(the token)") if token else text
 
     @asynccontextmanager
     async def _lane(self) -> AsyncIterator[httpx.AsyncHTTPTransport]:

@@ -27,7 +27,7 @@ _COPIED = """
     """.split()  # noqa: SIM905
 # Only literals are read from blahp's ad, so nothing that a remote host sends is parsed as an expression.
 _ATTRIBUTE = re.compile(
-    r'[\[;]\s*(\w{1,40})\s*=\s*("(?:[^"\\]|\\.){0,1000}+"|true|false|-?[0-9]{1,15}(?:\.[0-9]{0,20})?'
+    r'[\[;]\s*(\w{1,40})\s*=\s*("(?:[^"\\]|\\.){0,1000}+"|true|false|-?[0-9]{1,15}(?:\.[0-9]{1,20})?'
     r"(?:e[-+]?[0-9]{1,2})?)\s*(?=[;\]])",
     re.IGNORECASE | re.ASCII,
 )

@@ -78,7 +78,9 @@ def _attrs(attrs: dict[str, str], settings: Settings) -> dict[str, str]:
     return {
         name: raw
         for name, raw in islice(attrs.items(), MAX_ATTRS)
-        if (name.lower() in allowed or _is_chirp(name, settings.chirp_patterns)) and _is_value(raw)
+        if name.isascii()
+        and (name.lower() in allowed or _is_chirp(name, settings.chirp_patterns))
+        and _is_value(raw)
     }
 
 
@@ -88,7 +90,7 @@ def _allow_list(mirrored: tuple[str, ...]) -> frozenset[str]:
 
 
 def _is_chirp(name: str, patterns: tuple[str, ...]) -> bool:
-    plain = len(name) <= MAX_TEXT and name.isascii() and name.isidentifier()
+    plain = len(name) <= MAX_TEXT and name.isidentifier()
     return plain and any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
 
 

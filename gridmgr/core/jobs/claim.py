@@ -17,6 +17,7 @@ log = structlog.get_logger()
 
 CHECK_INTERVAL = 15
 SECOND_LOOK = 2
+SELECT_DEADLINE = 30
 # A job's pin while a stock gridmanager may still have it, and once none can.
 CLAIMING, OWNED = '"claiming"', '"owned"'
 _FIX = "Put the output of `gridmgr condor-config` last in the schedd's config.d, and run condor_reconfig."
@@ -38,7 +39,8 @@ class Claim:
         self._selection: Selection | None = None
 
     async def selects(self, ads: Sequence[Ad]) -> list[bool]:
-        return await self._schedd.call(lambda: Select(self.expression, pack_all(ads)))
+        """Not in the schedd's turn, where one user's slow attribute would hold up everyone's edits."""
+        return await self._runtime.call(DAEMON, Select(self.expression, pack_all(ads)), SELECT_DEADLINE)
 
     async def watch(self) -> None:
         asked = False

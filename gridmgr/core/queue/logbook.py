@@ -27,32 +27,31 @@ class Logbook:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._lanes: dict[Identity, Lane[QueuedAd]] = {}
+        self._lanes: dict[tuple[Identity, str], Lane[QueuedAd]] = {}
 
     def write(self, ad: QueuedAd, user: str, save: Save, then: Callable[[], None]) -> None:
         if self._runtime.settings.event_log:
-            then = partial(self._add, DAEMON, ad, save, save.recheck, then)
+            then = partial(self._add, DAEMON, user, ad, save, save.recheck, then)
         may_mail = save.records[-1].event is LogEvent.TERMINATED
         if ad.has("UserLog") or ad.has("DAGManNodesLog") or may_mail:
-            self._add(Identity(user), ad, save, save.recheck, then)
+            self._add(Identity(user), user, ad, save, save.recheck, then)
         else:
             then()
 
     def _add(
-        self, writer: Identity, ad: QueuedAd, save: Save, recheck: bool, then: Callable[[], None]
+        self, writer: Identity, user: str, ad: QueuedAd, save: Save, recheck: bool, then: Callable[[], None]
     ) -> None:
         def written(result: object) -> None:
             if is_innocent(result):
-                return self._add(writer, ad, save, True, then)
+                return self._add(writer, user, ad, save, True, then)
             if isinstance(result, Failure):
                 log.warning("event not logged", job=ad.id, reason=result.reason)
             return then()
 
-        if writer not in self._lanes:
-            self._lanes[writer] = Lane(
-                self._runtime, "log writing", partial(self._send, writer), BATCH, width=2
-            )
-        self._lanes[writer].add(Request(ad, written, (save, recheck)), ad.size)
+        key = writer, user  # for the event log too, where one user's slow attribute would hold up the rest
+        if key not in self._lanes:
+            self._lanes[key] = Lane(self._runtime, "log writing", partial(self._send, writer), BATCH, width=2)
+        self._lanes[key].add(Request(ad, written, (save, recheck)), ad.size)
 
     async def _send(self, writer: Identity, batch: list[Request[QueuedAd]]) -> None:
         entries = []

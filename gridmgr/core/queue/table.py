@@ -7,6 +7,8 @@ from gridmgr.model.ads import NOT_UTF8, Ad
 
 _GRID_KEY = re.compile(rb"\n103 (\d+\.-?\d+) JobUniverse 9\n", re.IGNORECASE)
 _SHARED_VALUE = 24  # characters; longer values are seldom the same for two jobs
+# HTCondor shows these to no user, so they must reach no worker, CE or preview.
+_PRIVATE = re.compile(r"capability|childclaimids|claimid(?:list|s)?|transferkey|_condor_priv.*")
 
 codecs.register_error("gridmgr-mark", lambda error: (NOT_UTF8, error.end))
 
@@ -56,16 +58,21 @@ class Table:
             if len(fields) == 4 and fields[0] == "103":
                 if (ad := ads.get(fields[1])) is not None:
                     _, key, name, raw = fields
+                    if not (lower := lowered.get(name) or self._learn(name)):
+                        continue
                     if len(raw) <= _SHARED_VALUE:
                         raw = values.setdefault(raw, raw)
-                    ad.own[lowered.get(name) or self._learn(name)] = raw
+                    ad.own[lower] = raw
                     ad.own_size += len(line)
                     changed[key] = ad
             elif len(fields) > 1 and fields[1]:
                 self._apply_other(fields)
 
     def _learn(self, name: str) -> str:
-        self._lowered[name] = key = name.lower()
+        """Empty for an attribute that is not kept."""
+        if _PRIVATE.fullmatch(key := name.lower()):
+            return ""
+        self._lowered[name] = key
         self._spelling.setdefault(key, name)
         return key
 

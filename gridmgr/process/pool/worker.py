@@ -3,6 +3,7 @@
 import socket
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any, get_args
 
 import anyio
@@ -20,6 +21,7 @@ from gridmgr.process.pool.link import Link
 START_DEADLINE = 60  # looking an account up may need the network
 EXIT_WAIT = 2
 MAX_LOG_LINES = 1000  # for one call
+MAX_REASON = 4000
 
 _CHUNK = 1 << 18
 _NOTHING = msgspec.msgpack.Decoder(None)
@@ -139,7 +141,8 @@ class WorkerProcess:
                 raise _BrokenError("more follows it")
             self.growth = message.growth
             if isinstance(message, Raised):
-                raise FailedError(message.failure.severity, message.failure.cause, message.failure.reason)
+                failure = message.failure
+                raise FailedError(failure.severity, failure.cause, failure.reason[:MAX_REASON])
             return message.value
 
     async def _next_frame(self, watch: "_Deadline") -> bytearray:
@@ -162,7 +165,7 @@ class WorkerProcess:
 
     def _relay(self, message: Logged) -> None:
         """The worker's fields get a prefix: it may speak only for itself."""
-        fields = list(message.fields.items())[:20]
+        fields = [(name[:40], text) for name, text in islice(message.fields.items(), 20)]
         named = {f"worker_{name}": text for name, text in fields if name.isidentifier() and name != "event"}
         write = getattr(log, message.level if message.level in PRIORITIES else "error")
         user = self.identity.user or "(daemon)"

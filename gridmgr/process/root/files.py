@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gridmgr.model.settings import Settings
 from gridmgr.process.root.accounts import Account
-from gridmgr.process.root.trust import require_open_to_users
+from gridmgr.process.root.trust import require_open_to_users, require_trusted
 from gridmgr.settings.config import ConfigError
 
 
@@ -26,6 +26,7 @@ def claim(settings: Settings, daemon: Account) -> socket.socket:
         state = Path(settings.state_dir).resolve()
         state.parent.mkdir(parents=True, exist_ok=True)
         _own(state, daemon, 0o711)
+        require_trusted([settings.state_dir], daemon)  # whoever could swap it would get users' credentials
         require_open_to_users([state], "GRIDMGR_STATE_DIR")
         _lock(state / "lock", f"uses GRIDMGR_STATE_DIR {state}")
         _own(state / "daemon", daemon, 0o700)

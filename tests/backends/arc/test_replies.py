@@ -289,3 +289,12 @@ def test_any_record_gives_a_status_with_plain_values(mock, client, mock_job, sta
         assert error.failure.severity is Severity.OUTAGE
     else:
         assert all(raw == "false" or raw.lstrip("-").isdecimal() for raw in status.attrs.values())
+
+
+def test_a_token_that_the_ce_quotes_is_not_shown(mock, client, mock_job):
+    mock.on("action=new", as_json([item("", 500, reason="bad Bearer s3cret")]))
+    reasons = [client.submit([mock_job()])[0].reason]
+    for reply in (Reply(code=401, reason="bad s3cret"), Reply(headers=[("bad s3cret", "")])):
+        mock.on("action=status", reply)
+        reasons.append(failure_of(client.ping).reason)
+    assert all("(the token)" in reason and "s3cret" not in reason for reason in reasons), reasons
