@@ -138,7 +138,8 @@ class Connection:
     async def _check(self, call: str, response: httpx.Response) -> None:
         if response.status_code in (401, 403) or _NO_ACCOUNT in response.reason_phrase:
             plain = response.headers.get("Content-Type", "").startswith("text/plain")  # ARC 7 says why
-            why = (await read(call, response))[:500].decode(errors="replace").strip() if plain else ""
+            body = self._veiled(await read(call, response)) if plain else b""
+            why = body[:500].decode(errors="replace").strip()
             raise self._refused(words(response) + (f": {why}" if why else ""))
         if response.status_code in (429, 502, 503, 504):
             raise outage(f"{call} failed: {words(response)}")

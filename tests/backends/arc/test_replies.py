@@ -294,7 +294,8 @@ def test_any_record_gives_a_status_with_plain_values(mock, client, mock_job, sta
 def test_a_token_that_the_ce_quotes_is_not_shown(mock, client, mock_job):
     mock.on("action=new", as_json([item("", 500, reason="bad Bearer s3cret")]))
     reasons = [client.submit([mock_job()])[0].reason]
-    for reply in (Reply(code=401, reason="bad s3cret"), Reply(headers=[("bad s3cret", "")])):
+    in_body = Reply(b"bad s3cret", 401, headers=[("Content-Type", "text/plain")])
+    for reply in (in_body, Reply(code=401, reason="bad s3cret"), Reply(headers=[("bad s3cret", "")])):
         mock.on("action=status", reply)
         reasons.append(failure_of(client.ping).reason)
     assert all("(the token)" in reason and "s3cret" not in reason for reason in reasons), reasons
