@@ -3,6 +3,7 @@
 import base64
 import itertools
 import os
+import re
 import resource
 import signal
 import tarfile
@@ -12,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gridmgr.admin import protocol
+from gridmgr.admin import peers, protocol
 from gridmgr.admin.terms import RefusedError
 from gridmgr.backends import manifest
 from gridmgr.backends.batch.child import LONGEST_LINE, Child
@@ -132,3 +133,29 @@ def test_a_user_log_with_no_event_in_it(tmp_path):
 def test_a_nested_admin_request():
     with capped(), pytest.raises(RefusedError, match="200 opening brackets"):
         protocol.parse(b'{"version": 1, "other": ' + b"[" * protocol.MAX_REQUEST)
+
+
+def test_a_users_rate_of_admin_requests(monkeypatch):
+    def served(uid, now):
+        monkeypatch.setattr(peers.anyio, "current_time", lambda: now)
+        for count in range(1000):
+            try:
+                with quotas.connection(uid):
+                    pass
+            except RefusedError as error:
+                assert "10 requests a second" in str(error)
+                return count
+        return "all"
+
+    quotas = peers.Quotas()
+    assert served(60001, 0) == pytest.approx(100, abs=1)
+    assert served(60001, 1) == pytest.approx(10, abs=1)
+    assert served(60002, 1) == pytest.approx(100, abs=1)
+    assert served(0, 1) == "all"
+
+
+def test_the_manual_names_tests_that_exist():
+    tests = Path(__file__).parents[1]
+    named = re.findall(r"`([\w/]+\.py)`", (tests.parent / "docs/security.md").read_text())
+    assert named
+    assert [name for name in named if not (tests / name).exists()] == []
