@@ -8,6 +8,7 @@ import structlog
 from anyio.abc import TaskGroup
 
 from gridmgr.core.tally import Tally
+from gridmgr.core.throttle import Throttle
 from gridmgr.model.calls import Call, Reply
 from gridmgr.model.host import Host, Identity
 from gridmgr.model.settings import Settings
@@ -30,6 +31,7 @@ class Runtime:
         self.host = host
         self.now = host.clock
         self.tally = Tally()
+        self.throttle = Throttle(host.is_busy)
 
     async def call(self, identity: Identity, call: Call[Reply], deadline: float) -> Reply:
         async with self.host.worker(identity) as worker:

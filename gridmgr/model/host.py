@@ -43,6 +43,9 @@ class Host(Protocol):
         They are those of the account `user` or, for None, those started under another selection expression.
         """
 
+    def is_busy(self) -> bool:
+        """Whether the processors are all in use."""
+
     @property
     def clock(self) -> Callable[[], float]:
         """Seconds since the epoch."""

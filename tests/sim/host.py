@@ -52,6 +52,9 @@ class Host:
     def worker(self, identity):
         return Worker(self._world, self, identity)
 
+    def is_busy(self):
+        return True
+
     async def retire_stock(self, selection, user):
         await self._world.loop.sleep(0.01)
         if not self.dead:

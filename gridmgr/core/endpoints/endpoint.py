@@ -70,8 +70,7 @@ class Endpoint:
 
     def parcel_lane(self, name: str, call: _ParcelCall, size: int) -> Lane[JobTask]:
         """The same, for transfers, which need the job's ad too."""
-        send = partial(self._send_parcels, call)
-        return Lane(self.link.runtime, name, send, size, width=2, gate=self.link.breaker.gate, abort=True)
+        return self.link.transfer_lane(name, partial(self._send_parcels, call), size, width=2)
 
     def ask(self, task: JobTask, what: Remote) -> Request[JobTask]:
         if what is Remote.SUBMIT:

@@ -6,7 +6,7 @@ import anyio
 
 from gridmgr.core.endpoints.link import Link
 from gridmgr.core.jobs.task import JobTask
-from gridmgr.core.lanes import Lane, Request
+from gridmgr.core.lanes import Request
 from gridmgr.lifecycle.job import State
 from gridmgr.model.ads import pack_all
 from gridmgr.model.calls import StageIn, Submit
@@ -51,14 +51,8 @@ class Forwarder:
         self._full_size = size
         self._record_copies = record_copies
         self._awaited: dict[JobTask, _Gathering] = {}
-        self._lane = Lane(
-            link.runtime,
-            "submit and stage-in",
-            self._send_timed,
-            min(size, FIRST_BATCH),
-            width=WIDTH,
-            gate=link.breaker.gate,
-            abort=True,
+        self._lane = link.transfer_lane(
+            "submit and stage-in", self._send_timed, min(size, FIRST_BATCH), WIDTH
         )
 
     def submit(self, task: JobTask) -> Request[JobTask]:

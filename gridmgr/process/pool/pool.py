@@ -13,6 +13,7 @@ from gridmgr.model.host import DAEMON, Identity
 from gridmgr.process.messages import RetireStock
 from gridmgr.process.pool.lane import Lane, Turn
 from gridmgr.process.pool.link import Link
+from gridmgr.process.pool.load import Load
 from gridmgr.process.pool.worker import WorkerProcess
 
 # Past a few busy workers new ones start at a pace, so that quick calls to many CEs share the old ones.
@@ -30,6 +31,7 @@ class Pool:
     clock: Callable[[], float] = staticmethod(time.time)
 
     def __init__(self, link: Link, max_workers: int) -> None:
+        self.is_busy = Load().is_busy
         self._link = link
         self._daemon = Lane(10)
         self._owners = Lane(64, per_identity=4)

@@ -1,0 +1,52 @@
+from contextlib import ExitStack
+
+import anyio
+import pytest
+
+from gridmgr.core import throttle
+from gridmgr.core.throttle import FREE_PLACES, Throttle
+
+
+@pytest.fixture(autouse=True)
+def never_stuck(monkeypatch):
+    monkeypatch.setattr(throttle, "STUCK_AFTER", 3600)
+
+
+def fill(gate, batches):
+    stack = ExitStack()
+    for _ in range(batches):
+        stack.enter_context(gate.counting("alice"))
+    return stack
+
+
+async def test_a_busy_host_makes_further_batches_wait_until_one_ends():
+    gate = Throttle(lambda: True)
+    with fill(gate, FREE_PLACES - 1):
+        async with anyio.create_task_group() as group:
+            with fill(gate, 1):
+                group.start_soon(gate.wait, "alice")
+                await anyio.wait_all_tasks_blocked()
+                assert gate._line.locked()
+        assert not gate._line.locked()
+
+
+@pytest.mark.parametrize(
+    ("busy", "user", "stuck_after", "expected"),
+    [
+        (True, "alice", 3600, True),
+        (False, "alice", 3600, False),
+        (True, "bob", 3600, False),
+        (True, "alice", 0, False),
+    ],
+)
+async def test_idle_processors_another_user_and_stuck_batches_pass(
+    monkeypatch, busy, user, stuck_after, expected
+):
+    monkeypatch.setattr(throttle, "STUCK_AFTER", stuck_after)
+    gate = Throttle(lambda: busy)
+    with fill(gate, FREE_PLACES):
+        async with anyio.create_task_group() as group:
+            group.start_soon(gate.wait, user)
+            await anyio.wait_all_tasks_blocked()
+            assert gate._line.locked() == expected
+            group.cancel_scope.cancel()
