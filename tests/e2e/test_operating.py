@@ -21,7 +21,12 @@ from tests.lab.site import Site
 from tests.lab.waiting import PATIENCE, wait_until
 
 LIMIT = 3
-CONFIG = f"GRIDMANAGER_MAX_SUBMITTED_JOBS_PER_RESOURCE = {LIMIT}\nGRIDMGR_REMOVE_GRACE = 10"
+CONFIG = f"""
+GRIDMANAGER_MAX_SUBMITTED_JOBS_PER_RESOURCE = {LIMIT}
+GRIDMGR_REMOVE_GRACE = 10
+# Or gridmgr goes on counting a job for up to 5 s after it has left the queue.
+SCHEDD_JOB_QUEUE_LOG_FLUSH_DELAY = 0
+"""
 ESCAPES = "\x1b[2J\x1b]0;owned\x07 \x9b31m \u202e [bold]x[/bold] :smile:"
 BAD_REQUESTS = {
     b"status": "bad_request",
