@@ -18,7 +18,7 @@ from gridmgr.model.inquiry import Check
 COLLECTOR_PORT = 9618
 _COLLECTOR = Step(
     "collector",
-    "does not answer|a query fails",
+    "does not answer|fails a query",
     "it answers",
     "Check the port: an HTCondor-CE's collector listens on 9619.",
 )
