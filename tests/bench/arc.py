@@ -17,6 +17,7 @@ from tests.lab.site import QUICK
 
 # Jobs wait at the CE, which so spends its time on requests alone.
 KEEP_WAITING = "maxjobs = 0 -1 -1 -1 -1"
+THREADS = "ARC_GAHP_USE_THREADS = true\n"  # else the stock gahp sends one request at a time
 FILES = {"job.sh": QUICK, **INPUT["files"]}
 BARE_CONNECTIONS = 8
 BARE_BATCH = 25
@@ -47,7 +48,7 @@ def staging_rate(site, ce):
 
 def forward(manager, jobs, keyword, make_credential):
     """Jobs per second, and requests for each job."""
-    with new_ce() as ce, bench_site(manager, ces=0) as site:
+    with new_ce() as ce, bench_site(manager, THREADS * (manager == "tuned"), ces=0) as site:
         extra = f"{INPUT['extra']}\n{keyword} = {make_credential(ce)}"
         site.submit(extra, files=INPUT["files"], resource=ce.resource)
         staging_rate(site, ce)
