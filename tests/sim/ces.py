@@ -38,7 +38,7 @@ class CondorCE:
         self.resource = Resource(self.kind, f"{self.kind} {name}", batch_size, self.reports_changes)
         self.up = True
         self.hung = self.full = False
-        self.run_time = 2
+        self.wait_time, self.run_time = 1, 2
         self.copies = {}
         self._world = world
         self._changes = 0
@@ -58,7 +58,7 @@ class CondorCE:
         world = self._world
         world.note(copy.job.id, f"CE: {copy.id} is {phase or 'gone'}")
         if phase in ACTIVE:
-            delay = world.random.random() * 2 * (self.run_time if phase is Phase.RUNNING else 1)
+            delay = world.random.random() * 2 * (self.run_time if phase is Phase.RUNNING else self.wait_time)
             world.loop.call_later(delay, self._go_on, copy, copy.changed)
 
     def _go_on(self, copy, changed):

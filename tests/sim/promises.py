@@ -4,7 +4,7 @@ import re
 import traceback
 from enum import Enum, auto
 
-from gridmgr.model.attributes import HOLD_CAUSE, PIN
+from gridmgr.model.attributes import HOLD_CAUSE, LOGGED, PIN
 from gridmgr.model.calls import Action
 from gridmgr.model.failures import Cause
 from gridmgr.model.records import LogEvent
@@ -38,13 +38,18 @@ class Excuse(Enum):
     LATE_HOLD_EVENT = auto()  # it was released while its 012 was being written
     HELD_BETWEEN_MANAGERS = auto()
     CRASH_IN_HAND_BACK = auto()
+    CRASH_IN_EVICTION = auto()  # between a 004 and its save, at a CE that counts no starts
     NEVER_LISTED = auto()  # forced out before gridmgr had recorded the stock manager's copy
     EDITED_IN_FLIGHT = auto()
     RELEASED_THERE = auto()
     FORCED = auto()
 
 
-_MAY_REPEAT = {E.EXECUTE: Excuse.BRIEF_HOLD, E.HELD: Excuse.LATE_HOLD_EVENT}
+_MAY_REPEAT = {
+    E.EXECUTE: Excuse.BRIEF_HOLD,
+    E.EVICTED: Excuse.CRASH_IN_EVICTION,
+    E.HELD: Excuse.LATE_HOLD_EVENT,
+}
 _MAY_RUN_ON = {
     Excuse.HELD_BETWEEN_MANAGERS,
     Excuse.RELEASED_THERE,
@@ -185,6 +190,9 @@ class Promises:
         """The daemon stops while the job has a task."""
         if self._world.ad(job).string("Managed") == "Schedd":
             job.excuses.add(Excuse.CRASH_IN_HAND_BACK)
+        unsaved = _last(job, E.EXECUTE, E.EVICTED) == E.EVICTED and self._world.ad(job).integer(LOGGED) % 2
+        if unsaved and not job.ce.counts_starts and job.copies[-1].phase is not None:
+            job.excuses.add(Excuse.CRASH_IN_EVICTION)
 
     def forcing(self, job):
         job.excuses.add(Excuse.FORCED)
@@ -224,9 +232,8 @@ class Promises:
             self._require(job, told or excused, f"it has {aborts} events 009")
             return
         self._require(job, job.log.count(E.TERMINATED) == 1, "it has no event 005")
-        self._require(
-            job, _last(job, E.EXECUTE, E.EVICTED, E.HELD) != E.EVICTED, "its last start is not logged"
-        )
+        logged = _last(job, E.EXECUTE, E.EVICTED, E.HELD) != E.EVICTED
+        self._require(job, logged or Excuse.CRASH_IN_EVICTION in job.excuses, "its last start is not logged")
         self._require(job, E.EXECUTE in job.log, "it has no event 001")
         self._require(job, f"<{job.output.id}>".encode() in job.log, "its last copy has no event 027")
         self._require(job, string(ad, "GridJobId") == job.output.id, "its GridJobId is not its copy's")

@@ -1,14 +1,17 @@
 """Rare orders of events, steered by hand: the seed that shows one changes with the code."""
 
+import pytest
+
 from gridmgr.lifecycle.moves import IllegalMoveError
 from gridmgr.model.attributes import PIN
 from gridmgr.model.calls import EditQueue, Suspend
 from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Handle, Phase
-from tests.sim.ces import ArcCE, CondorCE
+from tests.sim.ces import STYLES, ArcCE, CondorCE
 from tests.sim.host import CLAIM_NONE
 from tests.sim.promises import events
 from tests.sim.scenarios import simulated
+from tests.sim.schedd import RUNNING
 from tests.sim.seeds import finish
 
 
@@ -123,3 +126,24 @@ async def test_a_hand_back_whose_reply_is_lost_leaves_the_next_managers_claim_al
     world.stock.start()
     await world.until(lambda: not world.core.roster.tasks, "its task ends", job)
     assert job.id in world.stock.jobs and world.schedd.is_managed(job.id)
+
+
+@pytest.mark.parametrize("style", STYLES)
+@simulated
+async def test_a_start_after_a_004_that_a_crash_kept_from_the_ad_is_logged_if_counted(world, style):
+    def crash_and_restart():
+        world.crash()
+        ce.move(copy, Phase.RUNNING)
+        world.start()
+
+    ce = world.add_ce(style)
+    ce.run_time = 1e6
+    (job,) = world.submit(ce)
+    await world.until(lambda: world.schedd.status(job.id) == RUNNING, "it runs", job)
+    (copy,) = job.copies
+    once(world, sets("JobStatus", "1"), crash_and_restart)
+    ce.wait_time = 1e6
+    ce.move(copy, Phase.IDLE)
+    world.loop.call_later(30, ce.move, copy, Phase.COMPLETED)
+    await finish(world)
+    assert events(job) == ([27, 1, 4, 1, 5] if ce.counts_starts else [27, 1, 4, 5])
