@@ -24,7 +24,7 @@ from gridmgr.workers.dispatch import HANDLERS, dispatch
 from gridmgr.workers.remote import close_backends
 
 MEMORY_LIMIT = 2 << 30
-# Helper programs inherit the limit, and blahpd reserves a stack for each of its many threads.
+# Helper programs inherit the limit, and may reserve a stack for each of many threads.
 REMOTE_MEMORY_LIMIT = 8 << 30
 
 log = structlog.get_logger()
@@ -114,7 +114,7 @@ def _read(channel: socket.socket, size: int) -> bytearray:
 def _limit_memory(limit: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     limit = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))  # a batch system's client lifts it
 
 
 def _peak_memory() -> int:

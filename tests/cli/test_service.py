@@ -67,7 +67,7 @@ def test_install_shows_first_repeats_harmlessly_and_undoes(bare_site, installati
 
 
 def test_the_wheel_carries_every_file_of_config_and_systemd(installation):
-    for source in (*Path("config").rglob("*.*"), *Path("systemd").iterdir()):
+    for source in (*Path("config").iterdir(), *Path("systemd").iterdir()):
         assert (installation.packages / "gridmgr" / source).read_bytes() == source.read_bytes()
     assert (
         subprocess.check_output([installation.gridmgr, "--version"], text=True) == f"gridmgr {__version__}\n"
@@ -120,6 +120,9 @@ def test_jobs_come_through_a_reload_a_kill_a_hang_and_an_upgrade(bare_site, inst
         story = systemd.journal(f"GRIDMGR_JOB={job.id}").splitlines()
         assert story
         assert all(f"job={job.id} " in line for line in story)
+
+    # The hardening must let sendmail and batch clients be setuid.
+    assert "NoNewPrivs:\t0" in Path(f"/proc/{named('gridmgr-core')[0].pid}/status").read_text()
 
     # The hardening must leave it able to see and stop a stock gridmanager.
     moved, _ = site.submit_many(2, "+ForStock = true", resource=f"condor none@localhost {site.ce.address}")

@@ -46,6 +46,12 @@ def named(name):
     return processes.alive(processes.select(psutil.process_iter(), lambda process: process.name() == name))
 
 
+def test_the_payload_does_not_get_the_workers_memory_limit(batch_site, slurm):
+    job = batch_site.submit(script="#!/bin/bash\nulimit -d\n", resource=slurm.resource)
+    job.wait_for(COMPLETED)
+    assert job.output() == "unlimited\n"
+
+
 def test_the_history_keeps_ids_and_usage_and_the_payload_gets_no_daemon_variable(batch_site, resources, sshd):
     sshd.add_account("pilot.one")
     extra = "+remote_NodeNumber = 2\nenvironment = MINE=1"

@@ -81,6 +81,18 @@ def test_no_edit_makes_a_job_act_as_someone_else_or_reach_their_copy(site):
     victim.remove()
 
 
+def test_an_older_schedd_lets_no_job_choose_its_account_either(make_site):
+    """23.9.6 does not guard OsUser."""
+    site = make_site(version="23.9.6", slots=0)
+    site.submit(user="bob").wait_until_staged()
+    job = site.submit('hold = true\n+OsUser = "bob"')
+    for name, value in {"Owner": '"bob"', "User": '"bob@localhost"'}.items():
+        site.local.run("condor_qedit", job.id, name, value, user="alice", check=False)
+    job.release()
+    assert job.ad()["OsUser"] == "bob"
+    assert job.wait_until_staged()["Owner"] == "alice"
+
+
 def test_an_ad_past_a_limit_is_held_with_the_limit(site):
     excesses = {
         f'"{"x" * MAX_VALUE}"': f"{MAX_VALUE:,}",

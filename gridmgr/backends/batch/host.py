@@ -119,7 +119,8 @@ class LocalHost(Host):
             self._env["CONDOR_CONFIG"] = os.environ["CONDOR_CONFIG"]
 
     def _start_blahp(self, session: str, scratch: Path) -> Child:
-        argv = ["/bin/bash", "-c", '"$1"; exit', session, self._program]
+        # sbatch hands its limits on to the payload, which must not get the worker's.
+        argv = ["/bin/bash", "-c", 'ulimit -S -d hard; "$1"; exit', session, self._program]
         return Child(_FAILED_START, argv, self._env | {"GAHP_TEMP": str(scratch)}, Path("/"), PATIENCE)
 
     def _start_shell(self, profile: bool, patience: float | None) -> Child:
