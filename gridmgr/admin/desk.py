@@ -40,6 +40,7 @@ class Desk:
             "schedd": self.core.schedd.problem,
             "queue_log": self.core.mirror.problem,
             "selection": self.core.intake.claim.problem,
+            "stock": self.core.intake.claim.stock_problem,
             "database": self.core.database.problem,
             "metrics": self.metrics_problem,
         }

@@ -21,6 +21,7 @@ _PARTS = {
     "schedd": "The local schedd does not answer",
     "queue_log": "The schedd's queue log cannot be read",
     "selection": "Every job is handed back",
+    "stock": "Unclaimed jobs have no manager",
     "database": "The database cannot be used, and jobs go on without it",
     "metrics": "Metrics are not served",
 }

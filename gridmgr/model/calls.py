@@ -77,6 +77,7 @@ class Reschedule(Call[None]):
 class Selection(Struct, frozen=True):
     expression: str  # GRIDMANAGER_SELECTION_EXPR
     program: str  # GRIDMANAGER
+    garbled: bool = False  # the expression does not parse, so the stand-in starts no stock gridmanager
 
 
 class ReadSelection(Call[Selection]):

@@ -21,6 +21,7 @@ from gridmgr.model.calls import (
     Selection,
 )
 from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.settings.snippet import is_stand_in
 from gridmgr.workers.context import Context
 
 _REFUSAL = "Unable to commit transaction:"
@@ -190,7 +191,9 @@ def read_selection(call: ReadSelection, context: Context) -> Selection:
     with _schedd():
         knobs = htcondor2.RemoteParam(_location())
         values = (knobs.get(name, "") for name in ("GRIDMANAGER_SELECTION_EXPR", "GRIDMANAGER"))
-        return Selection(*("" if value == "Not defined" else value for value in values))
+        expression, program = ("" if value == "Not defined" else value for value in values)
+    parses = _parses(f"string({' '.join(expression.splitlines())})")  # wrapped as the schedd wraps it
+    return Selection(expression, program, garbled=is_stand_in(program) and not parses)
 
 
 def advertise(call: Advertise, context: Context) -> None:

@@ -118,6 +118,38 @@ def test_jobs_pass_to_gridmgr_and_back_and_start_once_while_others_stay_with_sto
     wait_until(lambda: not site.ce.count(), "nothing is left at the CE")
 
 
+def test_jobs_outlast_a_slip_in_the_claim_and_then_pass_to_stock_with_gridmgr_dead(make_site, gate):
+    site = make_site("gridmgr", knobs.TUNED, slots=3)
+    (first,) = gate.submit(site)
+    first.wait_for(RUNNING)
+    site.local.reconfig("GRIDMGR_CLAIM = Owner ==")
+    site.local.configure("")  # so that the reload succeeds, and gridmgr asks the schedd at once
+    site.reload_gridmgr()
+    wait_until(lambda: "cannot parse" in site.cli("status").stdout, site.log)
+    (second,) = gate.submit(site)
+    second.wait_for(RUNNING)
+    assert site.local.count(OWNED) == 2
+
+    in_transit = gate.submit(site, 3)
+    wait_until(lambda: site.ce.count() > 2, interval=0.01)
+    site.kill_gridmgr()
+    site.configure_manager("tuned")
+    site.local.reconfig()
+    gate.open()
+    for job in (first, second):
+        assert job.wait_until_gone()["JobStatus"] == COMPLETED
+        assert (job.output(), job.events()) == (f"ran {job.id}\n", [0, 27, 1, 5])
+    # The CE removes a batch whose input was cut short.
+    for job in in_transit:
+        if job.wait_for(lambda ad: ad["JobStatus"] in (COMPLETED, HELD))["JobStatus"] == COMPLETED:
+            job.wait_for_event(5)
+            assert (job.output(), gate.starts().count(job.id)) == (f"ran {job.id}\n", 1)
+        else:
+            assert job.id not in gate.starts()
+    assert [gate.starts().count(job.id) for job in (first, second)] == [1, 1]
+    assert "sleep" not in [helper.name() for helper in site.schedd_helpers()]
+
+
 def test_cloud_jobs_go_to_stock_even_when_everything_is_claimed(make_site):
     site = make_site("gridmgr", knobs.TUNED + "GRIDMGR_CLAIM = true", ces=0)
 

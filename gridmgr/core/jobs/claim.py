@@ -21,6 +21,10 @@ SELECT_DEADLINE = 30
 # A job's pin while a stock gridmanager may still have it, and once none can.
 CLAIMING, OWNED = '"claiming"', '"owned"'
 _FIX = "Put the output of `gridmgr condor-config` last in the schedd's config.d, and run condor_reconfig."
+_GARBLED = (
+    "The schedd cannot parse its GRIDMANAGER_SELECTION_EXPR. "
+    "Mend GRIDMGR_CLAIM or the site's own expression, and run condor_reconfig."
+)
 
 
 def is_owned(ad: Ad) -> bool:
@@ -31,6 +35,7 @@ class Claim:
     def __init__(self, runtime: Runtime, schedd: Schedd, changed: Callable[[], None]) -> None:
         self.known = anyio.Event()
         self.problem = ""
+        self.stock_problem = ""  # why the jobs that are not ours have no manager
         self.recheck = Bell()
         self.expression = UNDEFINED
         self._runtime = runtime
@@ -57,6 +62,14 @@ class Claim:
             asked = await self.recheck.wait(SECOND_LOOK if asked else CHECK_INTERVAL)
 
     async def _follow(self, selection: Selection) -> None:
+        self.stock_problem = _GARBLED if selection.garbled else ""
+        if selection.garbled:
+            if not self.known.is_set():
+                raise CannotStartError(_GARBLED)
+            # Nobody could take our jobs, so a slip in the claim must not make us drop them.
+            log.error("keeping the last claim; no stock gridmanager can start", reason=_GARBLED)
+            self._selection = selection
+            return
         self.problem = await self._danger(selection)
         if self.problem and not self.known.is_set():
             raise CannotStartError(self.problem)
