@@ -6,18 +6,18 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskStatus
 
-from gridmgr.core.grid_ads import GridAds
+from gridmgr.core.credentials.renewal import Renewal
 from gridmgr.core.jobs.intake import Intake
 from gridmgr.core.jobs.roster import Roster
-from gridmgr.core.leases import ReceivedLeases, SentLeases
-from gridmgr.core.policy import Policy
 from gridmgr.core.queue.log_file import QueueLog, QueueLogFile
 from gridmgr.core.queue.mirror import Mirror
 from gridmgr.core.queue.schedd import Schedd
 from gridmgr.core.queue.scribe import Scribe
-from gridmgr.core.renewal import Renewal
 from gridmgr.core.runtime import Bell, CannotStartError, Runtime
 from gridmgr.core.store.database import Database
+from gridmgr.core.upkeep.grid_ads import GridAds
+from gridmgr.core.upkeep.leases import ReceivedLeases, SentLeases
+from gridmgr.core.upkeep.policy import Policy
 from gridmgr.model.host import Host
 from gridmgr.model.settings import Settings
 

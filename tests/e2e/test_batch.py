@@ -25,7 +25,7 @@ GRIDMANAGER_PROXY_REFRESH_INTERVAL = 1
 # gridmgr, giving up on a proxy refresh after two tries in place of a minute's.
 IMPATIENT = """
 from gridmgr.__main__ import main
-from gridmgr.core import delegation
+from gridmgr.core.credentials import delegation
 delegation.MAX_TRIES = 2
 main(prog_name="gridmgr")
 """

@@ -6,7 +6,7 @@ from gridmgr.core import runtime
 from gridmgr.core.endpoints.polling import Poller
 from gridmgr.core.jobs import task
 from gridmgr.core.lanes import STRIKES
-from gridmgr.core.policy import Policy
+from gridmgr.core.upkeep.policy import Policy
 from gridmgr.lifecycle.job import Copy, Job
 from gridmgr.lifecycle.messages import Wake
 from gridmgr.lifecycle.moves import IllegalMoveError

@@ -10,9 +10,11 @@ import anyio
 import htcondor2
 import pytest
 
-from gridmgr.core import daemon, grid_ads, keepers, renewal
+from gridmgr.core import daemon
+from gridmgr.core.credentials import keepers, renewal
 from gridmgr.core.endpoints import breaker, polling
 from gridmgr.core.jobs import claim
+from gridmgr.core.upkeep import grid_ads
 from gridmgr.lifecycle import machine
 from gridmgr.model.ads import quote
 from gridmgr.model.calls import Submit

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-from gridmgr.core.agenda import Agenda
 from gridmgr.core.endpoints.endpoint import Endpoint
 from gridmgr.core.jobs.roster import Roster
 from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.lanes import Request
 from gridmgr.core.runtime import Runtime
-from gridmgr.core.upkeep import Upkeep
+from gridmgr.core.upkeep.agenda import Agenda
+from gridmgr.core.upkeep.requests import Upkeep
 from gridmgr.lifecycle.job import Goal, Job, State
 from gridmgr.model.ads import Ad
 from gridmgr.model.calls import RenewLease

@@ -7,12 +7,12 @@ from math import inf
 import anyio
 import structlog
 
-from gridmgr.core.delegation import Delegations
+from gridmgr.core.credentials.delegation import Delegations
+from gridmgr.core.credentials.keepers import Keepers
 from gridmgr.core.endpoints.breaker import Breaker
 from gridmgr.core.endpoints.endpoint import Endpoint
 from gridmgr.core.jobs.roster import Roster
 from gridmgr.core.jobs.task import JobTask
-from gridmgr.core.keepers import Keepers
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Bell, Runtime
 from gridmgr.core.store.database import Database

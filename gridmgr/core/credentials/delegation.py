@@ -9,7 +9,7 @@ from gridmgr.core.jobs.task import WAKE, JobTask
 from gridmgr.core.lanes import Request
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Runtime
-from gridmgr.core.upkeep import Upkeep
+from gridmgr.core.upkeep.requests import Upkeep
 from gridmgr.lifecycle import saves
 from gridmgr.lifecycle.answers import MAX_TRIES
 from gridmgr.lifecycle.job import Hold, Job, State

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
 
-from gridmgr.core.agenda import Agenda
 from gridmgr.core.endpoints.endpoint import Endpoint
 from gridmgr.core.jobs.roster import Roster
 from gridmgr.core.jobs.task import WAKE, JobTask
 from gridmgr.core.lanes import Request
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Runtime
+from gridmgr.core.upkeep.agenda import Agenda
 from gridmgr.lifecycle.answers import MAX_PAUSE
 from gridmgr.lifecycle.job import Copy, Goal, Job, State
 from gridmgr.lifecycle.messages import Save

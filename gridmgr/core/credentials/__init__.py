@@ -1,0 +1,1 @@
+"""Follows jobs' proxies and tokens: their renewal, their delegation, and their kept copies."""

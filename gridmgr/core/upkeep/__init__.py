@@ -1,0 +1,1 @@
+"""What falls due by the clock, beside the jobs' states: policy, leases and Grid ads."""
