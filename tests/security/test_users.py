@@ -175,7 +175,8 @@ def test_attributes_that_never_finish_evaluating_delay_only_their_owner(site):
 
     # The schedd itself evaluates none of these: it does not log this job again, and a pin ends its selection.
     in_the_event_log = '+Project = Managed =?= "External" ? Slow50 : 0'
-    for line in (in_the_event_log, in_the_event_log, '+GridmgrPin = "any"\n+Mine = Slow50'):
+    for line in ('+GridmgrPin = "any"\n+Mine = Slow50', in_the_event_log, in_the_event_log):
         site.submit(ENDLESS + line)
         freeze_the_stuck_worker()
     site.submit(user="bob").wait_for(COMPLETED)
+    assert "WriteLogs timed out" not in site.log()  # so it did not wait for alice's
