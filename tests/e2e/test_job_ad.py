@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from pathlib import Path
 
 import htcondor2
 
@@ -97,6 +98,18 @@ def test_a_spooled_job_runs_from_the_spool_and_its_output_waits_there(site):
     assert not (job.folder / "renamed").exists()
     job.act("condor_transfer_data")
     assert (job.read("renamed"), job.output(), job.read("logs/errors")) == ("12", "done\n", "complaint\n")
+
+
+def test_jobs_that_are_materialised_late_do_not_make_the_ce_a_factory(site):
+    schedd = site.ce.daemon()
+    site.submit_many(3, "max_idle = 2\n+Late = true")
+    ended = wait_until(lambda: len(ads := site.local.history("Late")) == 3 and ads)
+    for ad in ended:
+        assert ad["JobStatus"] == COMPLETED
+        assert Path(ad["Iwd"], ad["Out"]).read_text() == f"ran {ad['ProcId']}\n"
+    copies = wait_until(lambda: not site.ce.count("Late") and site.ce.history("Late"))
+    assert len(copies) == 3 and not any(name.startswith("JobMaterialize") for ad in copies for name in ad)
+    assert site.ce.daemon() == schedd
 
 
 def test_an_account_may_have_a_dot_or_an_at_sign_in_its_name(site):

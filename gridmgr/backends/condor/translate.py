@@ -29,7 +29,8 @@ _LOCAL = _RESERVED | frozenset(
     x509UserProxyFirstFQAN x509UserProxyFQAN
     """.lower().split()
 )
-_LOCAL_PREFIXES = ("gridmgr", "submit_", "remote_", "authtoken")
+_FACTORY = "jobmaterialize"  # in a cluster's ad, these would have the CE make jobs of its own
+_LOCAL_PREFIXES = ("gridmgr", "submit_", "remote_", "authtoken", _FACTORY)
 _FRESH = Ad.of(
     {
         "JobUniverse": "5",
@@ -112,7 +113,7 @@ class Translator:
                 for key in alternatives:
                     copy.own.pop(key, None)
         for name, raw in overrides.items():
-            if name.lower() not in _RESERVED:
+            if name.lower() not in _RESERVED and not name.lower().startswith(_FACTORY):
                 copy.set(name, raw)
             elif raw.lower() != UNDEFINED:
                 raise sandbox.bad_job(f"remote_{name} cannot be set: {name} is set for the job at the CE")

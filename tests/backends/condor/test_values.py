@@ -112,8 +112,10 @@ def test_local_attributes_stay_here_and_remote_ones_win(ce, alice):
 
 
 def test_a_job_cannot_change_its_tag_or_start_without_its_input(alice):
-    results = alice.submit([job({"remote_SubmitterGlobalJobId": '"x"'}), job({"remote_JobStatus": "1"})])
-    assert [result.reason.split()[0] for result in results] == [
-        "remote_SubmitterGlobalJobId",
-        "remote_JobStatus",
-    ]
+    refused = {
+        "remote_SubmitterGlobalJobId": '"x"',
+        "remote_JobStatus": "1",
+        "remote_JobMaterializeLimit": "9",
+    }
+    results = alice.submit([job({name: raw}) for name, raw in refused.items()])
+    assert [result.reason.split()[0] for result in results] == list(refused)
