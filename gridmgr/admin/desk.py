@@ -7,7 +7,7 @@ import anyio
 from gridmgr.admin.terms import RefusedError
 from gridmgr.core.daemon import Core
 from gridmgr.model.calls import Call, Reply
-from gridmgr.model.failures import Cause, FailedError, Severity, WorkerLostError
+from gridmgr.model.failures import Cause, FailedError, Severity, WorkerLostError, unreachable
 from gridmgr.model.host import Identity
 
 MAX_CALLS = 16
@@ -30,7 +30,7 @@ class Desk:
                 async with self._calls:
                     return await self.core.runtime.call(identity, call, seconds + 1)
         except TimeoutError:
-            raise FailedError(Severity.OUTAGE, Cause.UNREACHABLE, f"no answer in {seconds:.2g} s") from None
+            raise unreachable(f"no answer in {seconds:.2g} s") from None
         except WorkerLostError as error:
             raise FailedError(Severity.RETRY, Cause.WORKER, f"the worker was lost: {error}") from None
 

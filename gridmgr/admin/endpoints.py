@@ -9,9 +9,7 @@ from gridmgr.admin.peers import Peer
 from gridmgr.admin.terms import MAX_ROWS, RefusedError
 from gridmgr.core.endpoints.endpoint import Endpoint
 from gridmgr.core.store.pauses import Pause
-from gridmgr.model.failures import Cause
-
-_OF_CREDENTIALS = (Cause.CREDENTIAL, Cause.CREDENTIAL_REFUSED)
+from gridmgr.model.failures import OF_CREDENTIALS
 
 
 def by_resource(desk: Desk, peer: Peer) -> dict[str, list[Endpoint]]:
@@ -49,7 +47,7 @@ def is_down(endpoint: Endpoint) -> bool:
 def lacks_credential(endpoint: Endpoint) -> bool:
     """It counts as down, but the CE may be well."""
     failure = endpoint.link.breaker.failure
-    return is_down(endpoint) and failure is not None and failure.cause in _OF_CREDENTIALS
+    return is_down(endpoint) and failure is not None and failure.cause in OF_CREDENTIALS
 
 
 def at_limit(endpoint: Endpoint) -> bool:

@@ -11,11 +11,12 @@ from gridmgr.admin.incidents import belongs_to
 from gridmgr.admin.peers import Peer
 from gridmgr.admin.terms import MAX_ROWS
 from gridmgr.core.jobs.task import JobTask
+from gridmgr.model.ads import job_id
 
 
 def _order(job: str) -> int:
-    cluster, _, proc = job.partition(".")
-    return int(cluster) << 40 | int(proc)
+    cluster, proc = job_id(job)
+    return cluster << 40 | proc
 
 
 def _filters(desk: Desk, request: protocol.Jobs) -> Iterator[Callable[[Entry], bool]]:

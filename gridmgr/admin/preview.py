@@ -26,7 +26,7 @@ async def route_of(desk: Desk, user: str, ad: PackedAd, seconds: float) -> Route
         desk.core.renewal.keepers.add(user)
         desk.core.runtime.group.start_soon(_review_later, desk, user)
     if isinstance(route, Failure):
-        raise FailedError(route.severity, route.cause, route.reason)
+        raise route.as_error()
     return route
 
 
@@ -43,7 +43,7 @@ async def preview(desk: Desk, peer: Peer, request: protocol.Preview) -> dict[str
     try:
         route = await route_of(desk, user, packed, DEADLINE)
         if route.problem:
-            raise FailedError(route.problem.severity, route.problem.cause, route.problem.reason)
+            raise route.problem.as_error()
         call = calls.Preview(route.target.resource, Parcel(Handle(ad.id, route.tag, None), packed))
         text = await desk.call(Identity(user, route.credential.identity), call, DEADLINE)
     except FailedError as error:

@@ -6,7 +6,7 @@ from typing import Any
 import classad2
 
 from gridmgr.model.ads import Ad, unquote
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import bad_job
 
 
 def to_classad(ad: Ad) -> Any:
@@ -37,7 +37,7 @@ def text(ad: Ad, name: str) -> str:
     result = value(ad, name)
     if result is None or isinstance(result, str):
         return result or ""
-    raise FailedError(Severity.FINAL, Cause.BAD_JOB, f"{name} must be a string, not {str(result)[:80]}")
+    raise bad_job(f"{name} must be a string, not {str(result)[:80]}")
 
 
 _KEYWORDS = {"true": True, "false": False, "undefined": None}

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from gridmgr.backends import sandbox
 from gridmgr.model.ads import Ad
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import Cause, FailedError, Severity, bad_job
 
 MOST_ENTRIES = 50_000  # files and folders, for one job and one direction
 DEEPEST = 32
@@ -37,6 +37,16 @@ class Output(NamedTuple):
 
 def input_error(detail: object) -> FailedError:
     return FailedError(Severity.FINAL, Cause.INPUT, f"File stage-in failed: {detail}")
+
+
+def output_error(detail: object, severity: Severity = Severity.FINAL) -> FailedError:
+    return FailedError(severity, Cause.OUTPUT, f"File stage-out failed: {detail}")
+
+
+def needs_sync(descriptor: int) -> bool:
+    """Whether a fetched file has content that a crash could lose, once the CE's copy is deleted."""
+    status = os.fstat(descriptor)
+    return stat.S_ISREG(status.st_mode) and status.st_size > 0
 
 
 def inputs(ad: Ad) -> Inputs:
@@ -70,7 +80,7 @@ def outputs(ad: Ad, stream_prefix: str) -> list[Output]:
     for entry in sandbox.file_list(ad, "TransferOutput"):
         remote = PurePosixPath(entry)
         if remote.is_absolute() or ".." in remote.parts or not remote.parts:
-            raise sandbox.bad_job(f"TransferOutput names {entry[:200]!r}, which is not in the job's folder")
+            raise bad_job(f"TransferOutput names {entry[:200]!r}, which is not in the job's folder")
         plain = "." if entry.endswith("/") else remote.name  # `folder/` means what is in it
         target = sandbox.remapped(rules, str(remote)) or sandbox.remapped(rules, plain) or plain
         found.setdefault(str(remote), _output(str(remote), target, folder))

@@ -10,8 +10,8 @@ _CLASSES = {
     "arc": "gridmgr.backends.arc:ArcBackend",
     "batch": "gridmgr.backends.batch:BatchBackend",
 }
-_BATCH_PREFIXES = ("pbs", "lsf", "sge", "nqs", "naregi", "blah", "slurm")
-_KINDS = {kind: kind for kind in _CLASSES} | dict.fromkeys(_BATCH_PREFIXES, "batch")
+BATCH_PREFIXES = ("pbs", "lsf", "sge", "nqs", "naregi", "blah", "slurm")
+_KINDS = {kind: kind for kind in _CLASSES} | dict.fromkeys(BATCH_PREFIXES, "batch")
 
 KINDS = tuple(_CLASSES)
 

@@ -8,17 +8,15 @@ import htcondor2
 
 from gridmgr.backends import evaluate
 from gridmgr.model.ads import Ad
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import bad_job
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://.")
 _V1_WORD = re.compile(r"[^ \t\r\n]+")
 _V2_WORD = re.compile(r"(?:'[^']*'|[^ \t\r\n'])++")
 _V2_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
 _MOST_REMAPS = 128
-
-
-def bad_job(reason: str) -> FailedError:
-    return FailedError(Severity.FINAL, Cause.BAD_JOB, reason)
+# Remote_X for one of a group replaces them all.
+ALTERNATIVES = (("args", "arguments"), ("env", "envdelim", "environment"))
 
 
 def is_url(name: str) -> bool:

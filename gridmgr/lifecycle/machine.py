@@ -6,7 +6,7 @@ from gridmgr.lifecycle import moves
 from gridmgr.lifecycle.answers import answer, describe, observed
 from gridmgr.lifecycle.choices import choose, go
 from gridmgr.lifecycle.job import Contact, Copy, Goal, Hold, Job, State, goal_of
-from gridmgr.lifecycle.messages import Event, News, Noticed, Reroute, Seen, Step, Wake, Withdraw, Yield
+from gridmgr.lifecycle.messages import Event, News, Noticed, Reroute, Seen, Step, Withdraw, Yield
 from gridmgr.lifecycle.notices import next_notice
 from gridmgr.model.ads import Ad
 from gridmgr.model.attributes import DISCARD
@@ -18,15 +18,13 @@ STAGING_SETTLES = 30
 # However long ago a job ended, its copy gets this long to be cancelled before it is an orphan.
 MIN_GRACE = 10
 
-_NEWS = (Wake, Seen, Contact, Reroute, Yield, Noticed)
-
 
 def step(job: Job, event: Event, ad: Ad | None, now: float, grace: float) -> Step:
     """`ad` is the job's ad as it is now; None once the job has left the queue."""
     before = job
     allowed = moves.targets(job.state, type(event))
     job = _follow_ad(job, ad, now, grace)
-    taken = _hear(before, job, event, now) if isinstance(event, _NEWS) else answer(job, event, ad, now)
+    taken = _hear(before, job, event, now) if isinstance(event, News) else answer(job, event, ad, now)
     job, effects, reasons = taken.job, taken.effects, [taken.reason]
     moves.check(before.state, job.state, allowed, gahp=job.route is not None)
 

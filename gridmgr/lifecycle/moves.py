@@ -1,7 +1,9 @@
 """The table of legal moves. It checks every step, and draws the diagram in the docs."""
 
-from gridmgr.lifecycle.job import Contact, State
-from gridmgr.lifecycle.messages import Noticed, Reroute, Seen, Wake, Withdrawn, Yield
+from typing import get_args
+
+from gridmgr.lifecycle.job import State
+from gridmgr.lifecycle.messages import News, Withdrawn
 from gridmgr.model.calls import Verdict
 from gridmgr.model.failures import Failure
 from gridmgr.model.remote import Accepted, Done, Missing, RemoteStatus, Route
@@ -45,7 +47,7 @@ ANSWERS: dict[State, dict[type, tuple[State, ...]]] = {
 }
 
 # News may come in any state. It moves only a job that waits for no answer, and then to GM_START.
-NEWS = frozenset({Wake, Seen, Contact, Reroute, Yield, Noticed})
+NEWS = frozenset(get_args(News))
 RESTING = frozenset({S.GM_START, S.GM_SUBMITTED, S.GM_WAIT, S.GM_DELETE})
 
 # GM_START chooses from what is true now. It never enters the middle of a submission or of an exit.

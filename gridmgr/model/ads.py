@@ -11,8 +11,12 @@ from functools import lru_cache
 from msgspec import Struct
 
 UNDEFINED = "undefined"
+GRID_UNIVERSE = 9
 # Stands for bytes that are not UTF-8. A schedd cannot store it, so it never means anything else.
 NOT_UTF8 = "\0"
+
+# HTCondor shows these to no user, so they must reach no worker, CE, log or preview.
+PRIVATE = re.compile(r"capability|childclaimids|(?:paired)?claimid(?:list|s)?|transferkey|_condor_priv.*")
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 _BARE_QUOTE = re.compile(r'(?<!\\)"')
@@ -34,7 +38,12 @@ def quote(text: str) -> str:
 
     Not for use inside a longer expression: the old syntax lets only the last string end in a backslash.
     """
-    return '"' + _CONTROL.sub(" ", text).replace('"', '\\"') + '"'
+    return enquote(_CONTROL.sub(" ", text))
+
+
+def enquote(text: str) -> str:
+    """The same, with control characters left in."""
+    return '"' + text.replace('"', '\\"') + '"'
 
 
 def unquote(raw: str) -> str | None:
@@ -45,6 +54,17 @@ def unquote(raw: str) -> str | None:
     if '"' not in inner:
         return inner
     return None if _BARE_QUOTE.search(inner) else inner.replace('\\"', '"')
+
+
+def job_id(text: str) -> tuple[int, int]:
+    """The numbers in CLUSTER.PROC."""
+    cluster, _, proc = text.partition(".")
+    return int(cluster), int(proc)
+
+
+def words(listing: str) -> list[str]:
+    """A list as HTCondor writes them, with commas or spaces."""
+    return listing.replace(",", " ").split()
 
 
 class Ad:

@@ -31,10 +31,16 @@ class Cause(StrEnum):
     INTERNAL = "internal"
 
 
+OF_CREDENTIALS = (Cause.CREDENTIAL, Cause.CREDENTIAL_REFUSED)
+
+
 class Failure(Struct, frozen=True, tag=True):
     severity: Severity
     cause: Cause
     reason: str  # becomes HoldReason: the stock manager's phrase first, then the detail
+
+    def as_error(self) -> "FailedError":
+        return FailedError(self.severity, self.cause, self.reason)
 
 
 class FailedError(Exception):
@@ -43,6 +49,14 @@ class FailedError(Exception):
     def __init__(self, severity: Severity, cause: Cause, reason: str) -> None:
         super().__init__(reason)
         self.failure = Failure(severity, cause, reason)
+
+
+def bad_job(reason: str) -> FailedError:
+    return FailedError(Severity.FINAL, Cause.BAD_JOB, reason)
+
+
+def unreachable(reason: str) -> FailedError:
+    return FailedError(Severity.OUTAGE, Cause.UNREACHABLE, reason)
 
 
 class WorkerLostError(Exception):

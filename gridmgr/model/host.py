@@ -10,6 +10,8 @@ from gridmgr.model.calls import Call, Reply
 
 # The selection expression gives a job to gridmgr, whatever else its ad says, while this attribute is set.
 PIN = "GridmgrPin"
+# Its value while a stock gridmanager may still have the job, and once none can.
+CLAIMING, OWNED = '"claiming"', '"owned"'
 # What the selection expression gives for gridmgr's jobs.
 SELECTED = "gridmgr"
 

@@ -9,7 +9,7 @@ from gridmgr.backends.registry import KINDS, backend_class, kind_of
 from gridmgr.model.ads import Ad, JobStatus, PackedAd
 from gridmgr.model.attributes import CREDENTIAL
 from gridmgr.model.calls import Inspect
-from gridmgr.model.failures import Cause, FailedError, Failure, Severity
+from gridmgr.model.failures import FailedError, Failure, Severity, bad_job
 from gridmgr.model.remote import Credential, Route, Target
 from gridmgr.workers.context import Context
 from gridmgr.workers.credentials import Collector
@@ -28,7 +28,7 @@ def _inspect(packed: PackedAd, collector: Collector) -> Route | Failure:
     ad = packed.unpack()
     problem = None
     if refused := excesses(packed):
-        problem = _bad_job(next(iter(refused.values())))
+        problem = bad_job(next(iter(refused.values()))).failure
         if not _may_need_cancelling(ad):
             return problem
         ad = Ad.of({name: raw for name, raw in ad.items() if name not in refused})
@@ -48,14 +48,10 @@ def _route(ad: Ad, collector: Collector, problem: Failure | None) -> Route:
         credential = error.failure
     if isinstance(credential, Failure):
         if credential.severity is not Severity.FINAL and not problem and not _is_ending(ad):
-            raise FailedError(credential.severity, credential.cause, credential.reason)
+            raise credential.as_error()
         problem = problem or credential
         credential = Credential(_saved_identity(ad), proxy_file=files[0], token_file=files[1])
     return Route(target, tag, credential, _input_bytes(ad), problem)
-
-
-def _bad_job(reason: str) -> Failure:
-    return Failure(Severity.FINAL, Cause.BAD_JOB, reason)
 
 
 def _may_need_cancelling(ad: Ad) -> bool:
@@ -70,7 +66,7 @@ def _text(ad: Ad, name: str) -> str:
     try:
         return evaluate.text(ad, name)
     except (classad2.ClassAdException, KeyError, ValueError):
-        raise FailedError(Severity.FINAL, Cause.BAD_JOB, f"{name} cannot be evaluated") from None
+        raise bad_job(f"{name} cannot be evaluated") from None
 
 
 def _target(ad: Ad) -> Target:
@@ -83,7 +79,7 @@ def _target(ad: Ad) -> Target:
             if resource.strip()
             else "GridResource is not set in the job ad"
         )
-        raise FailedError(Severity.FINAL, Cause.BAD_JOB, reason)
+        raise bad_job(reason)
     return backend_class(kind).describe(ad)
 
 
@@ -93,7 +89,7 @@ def _tag(ad: Ad) -> str:
     job = f"{ad.integer('ClusterId', -1)}.{ad.integer('ProcId', -1)}"
     if tag.split("#", 2)[1:2] != [job] or len(tag) > _MAX_TAG or not tag.isprintable():
         reason = f"GlobalJobId '{tag[:200]}' is not this job's: expected SCHEDD#{job}#TIME"
-        raise FailedError(Severity.FINAL, Cause.BAD_JOB, reason)
+        raise bad_job(reason)
     return tag
 
 

@@ -1,6 +1,5 @@
 """Knobs that only workers read. The bindings convert only those in HTCondor's table of defaults."""
 
-import re
 
 import htcondor2
 
@@ -20,7 +19,3 @@ def number(name: str, default: int) -> int:
 
 def flag(name: str, default: bool = False) -> bool:
     return bool(number(name, default))
-
-
-def words(listing: str) -> list[str]:
-    return re.findall(r"[^\s,]+", listing)

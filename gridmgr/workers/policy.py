@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from gridmgr.model.ads import Ad, JobStatus
+from gridmgr.model.ads import Ad, JobStatus, words
 from gridmgr.model.calls import Action, Judge, Verdict
 from gridmgr.workers import knobs
 from gridmgr.workers.context import Context
@@ -158,7 +158,7 @@ def _int32(number: int | None) -> int:
 
 def _rules(knob: str) -> list[_Rule]:
     """The rules that `_NAMES` lists, and then the one without a name."""
-    tags = dict.fromkeys(knobs.words(knobs.text(f"{knob}_NAMES").upper()))
+    tags = dict.fromkeys(words(knobs.text(f"{knob}_NAMES").upper()))
     names = [f"{knob}_{tag}" for tag in tags if tag != "NAMES"] + [knob]
     return [
         _Rule(knob, test, knobs.text(f"{name}_REASON"), knobs.text(f"{name}_SUBCODE"))

@@ -8,7 +8,7 @@ from typing import Any
 import classad2
 import htcondor2
 
-from gridmgr.model.ads import JobStatus, PackedAd, unquote
+from gridmgr.model.ads import JobStatus, PackedAd, job_id, unquote
 from gridmgr.model.calls import (
     Advertise,
     DropRemoved,
@@ -20,12 +20,12 @@ from gridmgr.model.calls import (
     Reschedule,
     Selection,
 )
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.constraints import among
+from gridmgr.model.failures import unreachable
 from gridmgr.settings.snippet import is_stand_in
 from gridmgr.workers.context import Context
 
 _REFUSAL = "Unable to commit transaction:"
-_Run = list[int]  # a cluster, and its first and last proc
 
 
 class _UnexplainedError(Exception):
@@ -45,9 +45,7 @@ def _schedd() -> Iterator[Any]:
         yield htcondor2.Schedd(_location())
     except (htcondor2.HTCondorException, _UnexplainedError) as error:
         _location.cache_clear()
-        raise FailedError(
-            Severity.OUTAGE, Cause.UNREACHABLE, f"Cannot use the local schedd: {error}"
-        ) from None
+        raise unreachable(f"Cannot use the local schedd: {error}") from None
 
 
 def edit_queue(call: EditQueue, context: Context) -> dict[str, str]:
@@ -113,7 +111,9 @@ class _Editor:
         final = {JobStatus.REMOVED, JobStatus.COMPLETED, status}
         if status != JobStatus.REMOVED:
             final.add(JobStatus.HELD)
-        constraint = " && ".join([_among(_runs(jobs)), *(f"JobStatus != {int(other)}" for other in final)])
+        constraint = " && ".join(
+            [among(map(job_id, jobs)), *(f"JobStatus != {int(other)}" for other in final)]
+        )
         try:
             self._schedd.edit(constraint, "JobStatus", str(status))
         except htcondor2.HTCondorException as error:
@@ -143,25 +143,6 @@ def _parse_old(raw: str) -> Any:
         return {}
 
 
-def _runs(jobs: list[str]) -> list[_Run]:
-    runs: list[_Run] = []
-    for cluster, proc in sorted(tuple(map(int, job.split("."))) for job in jobs):
-        if runs and runs[-1][0] == cluster and runs[-1][2] == proc - 1:
-            runs[-1][2] = proc
-        else:
-            runs.append([cluster, proc, proc])
-    return runs
-
-
-def _among(runs: list[_Run]) -> str:
-    """A binary search, since the schedd evaluates it for every job in its queue."""
-    cluster, first, last = runs[middle := len(runs) // 2]
-    if len(runs) == 1:
-        return f"(ClusterId == {cluster} && ProcId >= {first} && ProcId <= {last})"
-    earlier = f"ClusterId < {cluster} || ClusterId == {cluster} && ProcId < {first}"
-    return f"(({earlier}) ? {_among(runs[:middle])} : {_among(runs[middle:])})"
-
-
 def drop_removed(call: DropRemoved, context: Context) -> None:
     with _schedd() as schedd:
         if call.jobs:
@@ -176,7 +157,7 @@ def release_held(call: ReleaseHeld, context: Context) -> int:
 
 
 def read_history(call: ReadHistory, context: Context) -> PackedAd | None:
-    cluster, proc = map(int, call.job.split("."))
+    cluster, proc = job_id(call.job)
     with _schedd() as schedd:
         ads = schedd.history(f"ClusterId == {cluster} && ProcId == {proc}", [], match=1)
     return PackedAd("", ads[0].printOld().strip("\n") + "\n") if ads else None
@@ -207,4 +188,4 @@ def advertise(call: Advertise, context: Context) -> None:
             if parsed:
                 htcondor2.Collector().advertise(parsed, command)
     except htcondor2.HTCondorException as error:
-        raise FailedError(Severity.OUTAGE, Cause.UNREACHABLE, f"Cannot send Grid ads: {error}") from None
+        raise unreachable(f"Cannot send Grid ads: {error}") from None

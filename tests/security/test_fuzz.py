@@ -18,6 +18,7 @@ from gridmgr.backends.batch.address import CopyId
 from gridmgr.backends.batch.child import outage
 from gridmgr.backends.batch.host import Outcome
 from gridmgr.backends.batch.slurm import Slurm
+from gridmgr.backends.certificates import der_elements
 from gridmgr.backends.condor.clauses import clauses
 from gridmgr.backends.registry import backend_class, kind_of
 from gridmgr.core.endpoints.vetting import vet
@@ -29,7 +30,6 @@ from gridmgr.model.remote import Phase, RemoteStatus, Route
 from gridmgr.process.frames import Logged, Raised, Returned, decode_from_worker
 from gridmgr.settings.knobs import KNOBS
 from gridmgr.workers import expressions
-from gridmgr.workers.credentials.proxy import _elements
 from tests.core.test_mirror import HEADER, cluster
 from tests.workers.owner import SETTINGS, Owner
 
@@ -239,7 +239,7 @@ def test_a_ces_requirements():
 
 def test_voms_attributes():
     for der in damaged(b"\x30\x81\x05\x04\x03abc\x04\x02de"):
-        assert all(part in der for part in _elements(der, 4))
+        assert all(part in der for part in der_elements(der, 4))
 
 
 def test_admin_requests():

@@ -131,7 +131,7 @@ async def _ask_ce(desk: Desk, dossier: Dossier, deadline: float) -> None:
             )
             return
         if route.problem and not route.credential.identity:
-            raise FailedError(route.problem.severity, route.problem.cause, route.problem.reason)
+            raise route.problem.as_error()
         identity, call = (
             Identity(dossier.user, route.credential.identity),
             Testify(route.target.resource, handle),

@@ -6,8 +6,8 @@ from functools import lru_cache
 import httpx
 
 from gridmgr.backends import evaluate
-from gridmgr.backends.sandbox import bad_job
 from gridmgr.model.ads import Ad
+from gridmgr.model.failures import bad_job
 from gridmgr.model.remote import Handle, Resource, Target
 
 ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")  # of a job or a delegation: it goes into URLs

@@ -17,6 +17,7 @@ from gridmgr.backends import evaluate, sandbox
 from gridmgr.backends.arc import manifest
 from gridmgr.backends.contract import Job
 from gridmgr.model.ads import Ad
+from gridmgr.model.failures import bad_job
 
 ADL = "http://www.eu-emi.eu/es/2010/12/adl"
 NORDUGRID = "http://www.nordugrid.org/es/2011/12/nordugrid-adl"
@@ -43,9 +44,9 @@ def describe(job: Job, delegation: str = "", *, indented: bool = False) -> bytes
     text = tostring(root, encoding="unicode")
     if found := _NOT_XML.search(text):
         around = text[max(0, found.start() - 30) : found.end() + 30]
-        raise sandbox.bad_job(f"ARC takes only UTF-8 text without control characters, not {around!r}")
+        raise bad_job(f"ARC takes only UTF-8 text without control characters, not {around!r}")
     if len(data := text.replace("\r", "&#13;").encode()) > LARGEST:
-        raise sandbox.bad_job(f"The job's ARC description is over {LARGEST} bytes")
+        raise bad_job(f"The job's ARC description is over {LARGEST} bytes")
     return data
 
 
@@ -140,16 +141,16 @@ def _users_xml(ad: Ad, attribute: str) -> list[Element]:
     if not (text := evaluate.text(ad, attribute)):
         return []
     if len(text) > LARGEST:
-        raise sandbox.bad_job(f"{attribute} is over {LARGEST} bytes")
+        raise bad_job(f"{attribute} is over {LARGEST} bytes")
     try:
         elements = list(fromstring(f'<{attribute} xmlns:ng-adl="{NORDUGRID}">{text}</{attribute}>'))
     except (ParseError, ValueError) as error:
-        raise sandbox.bad_job(f"{attribute} is not well-formed XML: {error}") from error
+        raise bad_job(f"{attribute} is not well-formed XML: {error}") from error
     level = elements
     for _ in range(DEEPEST):
         level = [child for element in level for child in element]
     if level:
-        raise sandbox.bad_job(f"{attribute} is nested more than {DEEPEST} deep")
+        raise bad_job(f"{attribute} is nested more than {DEEPEST} deep")
     return elements
 
 

@@ -14,6 +14,7 @@ from gridmgr.backends.arc.rest import Item, Jobs, listed
 from gridmgr.backends.arc.tasks import each_of
 from gridmgr.backends.arc.transfer import Session
 from gridmgr.backends.contract import Access, Job
+from gridmgr.backends.results import missing_once_cancelled, only_news
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.inquiry import Check, Testimony
@@ -78,11 +79,7 @@ class ArcBackend:
         return self._run(lambda: self._recover(handles))
 
     def poll(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure | None]:
-        results = self._run(lambda: self._statuses(handles))
-        return [
-            None if isinstance(result, RemoteStatus) and result.digest == handle.digest else result
-            for handle, result in zip(handles, results, strict=True)
-        ]
+        return only_news(handles, self._run(lambda: self._statuses(handles)))
 
     def changes(self, submitters: Sequence[str], cursor: str) -> Changes:
         raise FailedError(Severity.FINAL, Cause.INTERNAL, "ARC CEs do not report changes")
@@ -95,10 +92,7 @@ class ArcBackend:
         return self._run(lambda: self._transfer(fetch, jobs, Cause.OUTPUT, "File stage-out failed"))
 
     def suspend(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
-        return [
-            result if isinstance(result, Failure) else Missing(handle.remote_id or "")
-            for handle, result in zip(handles, self.cancel(handles), strict=True)
-        ]
+        return missing_once_cancelled(handles, self.cancel(handles))
 
     def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs cannot hold jobs")] * len(handles)

@@ -8,9 +8,9 @@ import time
 from contextlib import suppress
 from hashlib import sha256
 
-from gridmgr.backends.arc.connection import outage
 from gridmgr.backends.arc.rest import Jobs
 from gridmgr.backends.contract import Access
+from gridmgr.model.failures import unreachable
 
 FEWEST_JOBS = 3
 DOUBT_SECONDS = 900  # then the CE is believed, for as long again
@@ -38,7 +38,7 @@ class Blackout:
         if (age := self._age()) is None or age > DOUBT_SECONDS:
             return
         if not await self._jobs.having(()):
-            raise outage("The CE suddenly knows none of the jobs: its session folder may be unavailable")
+            raise unreachable("The CE suddenly knows none of the jobs: its session folder may be unavailable")
         self._note.unlink(missing_ok=True)
 
     def _age(self) -> float | None:

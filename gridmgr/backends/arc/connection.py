@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import htcondor2
 import httpx
 
+from gridmgr.backends.certificates import GRID_CA_FOLDER
 from gridmgr.backends.contract import Access
-from gridmgr.model.failures import Cause, FailedError, Failure, Severity
+from gridmgr.model.failures import Cause, FailedError, Failure, Severity, unreachable
 
 CONNECTIONS = 8
 CONNECT_SECONDS = 15.0
 CALL_SECONDS = 120.0  # for a whole request; in a transfer, for each CHUNK
 CHUNK = 256 << 10
 LARGEST_REPLY = 16 << 20
-GRID_CA_FOLDER = "/etc/grid-security/certificates"
 NO_CREDENTIALS = Failure(Severity.FINAL, Cause.CREDENTIAL, "ARC job has no credentials")
 
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "gridmgr"}
@@ -33,10 +33,6 @@ _NO_ACCOUNT = "User can't be assigned configuration"  # ARC's words, with status
 class Exchange(NamedTuple):
     response: httpx.Response
     progress: Callable[[], None]  # starts the deadline afresh
-
-
-def outage(reason: str) -> FailedError:
-    return FailedError(Severity.OUTAGE, Cause.UNREACHABLE, reason)
 
 
 def words(response: httpx.Response) -> str:
@@ -68,7 +64,7 @@ class Connection:
         """Take up a renewed credential. Called only while no request is under way."""
         proxy, token = self._access.proxy, self._access.token
         if not (proxy or token):
-            raise FailedError(NO_CREDENTIALS.severity, NO_CREDENTIALS.cause, NO_CREDENTIALS.reason)
+            raise NO_CREDENTIALS.as_error()
         presented = None if token else proxy
         try:
             version = version_of(presented) if presented else None
@@ -109,12 +105,12 @@ class Connection:
                     await self._check(call, response)
                     yield Exchange(response, progress)
         except (TimeoutError, httpx.TimeoutException) as error:
-            raise outage(f"{call} timed out") from error
+            raise unreachable(f"{call} timed out") from error
         except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
             detail = self._veiled(str(error).encode()).decode()[:500] or type(error).__name__
             if "_ALERT_" in detail and not self._access.token:
                 raise self._refused(detail) from error
-            raise outage(f"{call} failed: {detail}") from error
+            raise unreachable(f"{call} failed: {detail}") from error
 
     async def request(self, call: str, method: str, path: str, **body: Any) -> tuple[httpx.Response, bytes]:
         async with self.exchange(call, method, path, lambda _: body) as (response, _):
@@ -142,9 +138,9 @@ class Connection:
             why = body[:500].decode(errors="replace").strip()
             raise self._refused(words(response) + (f": {why}" if why else ""))
         if response.status_code in (429, 502, 503, 504):
-            raise outage(f"{call} failed: {words(response)}")
+            raise unreachable(f"{call} failed: {words(response)}")
         if 300 <= response.status_code < 400:
-            raise outage(f"{call} failed: {words(response)}, and redirects are not followed")
+            raise unreachable(f"{call} failed: {words(response)}, and redirects are not followed")
 
     def _refused(self, detail: str) -> FailedError:
         reason = f"The CE refused the {self._credential}: {detail}"
@@ -157,7 +153,7 @@ async def read(call: str, response: httpx.Response) -> bytes:
     async for chunk in response.aiter_raw():
         data += chunk
         if len(data) > LARGEST_REPLY:
-            raise outage(f"{call} failed: the reply is over {LARGEST_REPLY} bytes")
+            raise unreachable(f"{call} failed: the reply is over {LARGEST_REPLY} bytes")
     return bytes(data)
 
 
@@ -177,7 +173,7 @@ def _tls_context(proxy: Path | None) -> ssl.SSLContext:
     try:
         context.load_verify_locations(bundle, folder)
     except OSError as error:
-        raise outage(f"Cannot read GAHP_SSL_CAFILE {bundle}: {error}") from error
+        raise unreachable(f"Cannot read GAHP_SSL_CAFILE {bundle}: {error}") from error
     if proxy:
         context.load_cert_chain(proxy, password="")
     return context

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from gridmgr.backends.arc.address import ID
 from gridmgr.backends.arc.connection import Connection, version_of, words
+from gridmgr.backends.certificates import der_bounds
 from gridmgr.model.failures import Cause, FailedError, Severity
 
 REUSE_SECONDS = 3600  # ARC drops a delegation that no job has used for a day
@@ -114,19 +115,10 @@ def _policy(issuer: x509.Certificate) -> bytes:
 def _key_in(request: bytes) -> bytes:
     """The request's SubjectPublicKeyInfo. ARC 6 gives requests a version that `cryptography` refuses."""
     der = b64decode(b"".join(line for line in request.splitlines() if not line.startswith(b"-")))
-    place = _bounds(der, _bounds(der, 0)[0])[0]  # into the request, then into its signed part
+    place = der_bounds(der, der_bounds(der, 0)[0])[0]  # into the request, then into its signed part
     for _ in ("version", "subject"):
-        place = _bounds(der, place)[1]
-    return der[place : _bounds(der, place)[1]]
-
-
-def _bounds(der: bytes, place: int) -> tuple[int, int]:
-    """Where the content of the DER element at `place` starts and ends."""
-    start, length = place + 2, der[place + 1]
-    if length & 0x80:
-        start += length & 0x7F
-        length = int.from_bytes(der[place + 2 : start])
-    return start, start + length
+        place = der_bounds(der, place)[1]
+    return der[place : der_bounds(der, place)[1]]
 
 
 def _path(delegation: str) -> str:

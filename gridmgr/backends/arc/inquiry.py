@@ -9,7 +9,7 @@ from gridmgr.backends.arc import status
 from gridmgr.backends.arc.address import arc_id
 from gridmgr.backends.arc.rest import Jobs, listed
 from gridmgr.backends.examination import Step, by_error, reach
-from gridmgr.model.failures import FailedError, Failure
+from gridmgr.model.failures import Failure
 from gridmgr.model.inquiry import Barrier, Check, Obstacle, Removal, Testimony
 from gridmgr.model.remote import Handle, Missing, Phase
 
@@ -58,7 +58,7 @@ async def testify(jobs: Jobs, handle: Handle, base_url: str) -> Testimony:
     logs = f"On {urlsplit(base_url).hostname}: `arcctl job log {job}`, and the batch system's own records."
     (seen,) = await status.statuses(jobs, [handle])
     if isinstance(seen, Failure):
-        raise FailedError(seen.severity, seen.cause, seen.reason)
+        raise seen.as_error()
     if isinstance(seen, Missing):
         return Testimony(seen=["The CE no longer knows the job."], logs=logs)
     activity = (await jobs.act("info", [job]))[job].activity

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from gridmgr.backends import manifest, sandbox
 from gridmgr.backends.manifest import Input, Inputs, Output
 from gridmgr.model.ads import Ad
+from gridmgr.model.failures import bad_job
 
 # ARC starts a job once it has every input. A job with none gets this empty one, and so waits for it.
 GATE = ".gridmgr_start"
@@ -53,7 +54,7 @@ def launcher(ad: Ad) -> bytes:
         words = ["/usr/bin/env", "--", *variables, *["/usr/bin/nice", "-n0"] * ("=" in program), *words]
     line = shlex.join(words)
     if "\0" in line:
-        raise sandbox.bad_job("ARC takes only UTF-8 text, and the job's command line is not")
+        raise bad_job("ARC takes only UTF-8 text, and the job's command line is not")
     redirect = f" <{shlex.quote(source)}" if source else ""
     return f"#!/bin/sh\nexec {line}{redirect}\n".encode()
 
@@ -70,5 +71,5 @@ def inputs(ad: Ad) -> Inputs:
 def outputs(ad: Ad) -> list[Output]:
     found = manifest.outputs(ad, "_arc_")
     if name := next((output.name for output in found if output.name.startswith("@")), None):
-        raise sandbox.bad_job(f"TransferOutput names {name[:200]!r}, which ARC would read as a list of files")
+        raise bad_job(f"TransferOutput names {name[:200]!r}, which ARC would read as a list of files")
     return found

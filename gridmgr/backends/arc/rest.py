@@ -9,8 +9,8 @@ from msgspec import Struct, field
 
 from gridmgr.backends.arc import adl
 from gridmgr.backends.arc.address import ID
-from gridmgr.backends.arc.connection import Connection, outage, words
-from gridmgr.model.failures import Cause, FailedError, Failure, Severity
+from gridmgr.backends.arc.connection import Connection, words
+from gridmgr.model.failures import Cause, FailedError, Failure, Severity, unreachable
 
 # ARC has no paging, and drops what is past 1 MiB in a list of ids.
 _MOST_IDS = {"info": 200}
@@ -110,7 +110,7 @@ class Jobs:
         body = {"content": adl.bundle(descriptions), "headers": {"Content-Type": "application/xml"}}
         response, data = await self._connection.request("ARC_JOB_NEW", "POST", "jobs?action=new", **body)
         if response.status_code == 404:
-            raise outage(f"ARC_JOB_NEW failed: {words(response)}")
+            raise unreachable(f"ARC_JOB_NEW failed: {words(response)}")
         if not response.is_success:
             return [Item(response.status_code, words(response))] * len(descriptions)
         try:
@@ -155,13 +155,13 @@ class Jobs:
         """A bad reply here says nothing about any one job, so it must hold none."""
         response, data = await self._connection.request(call, method, path, **body)
         if not response.is_success:
-            raise outage(f"{call} failed: {words(response)}")
+            raise unreachable(f"{call} failed: {words(response)}")
         try:
             return _items(data)
         except ValueError as error:
             if call == "ARC_JOB_INFO":  # one job's record can spoil the reply, and callers manage without
                 return []
-            raise outage(f"{call} failed: {error}") from error
+            raise unreachable(f"{call} failed: {error}") from error
 
 
 def _items(data: bytes) -> list[Item]:

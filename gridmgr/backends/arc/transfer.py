@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import stat
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
 from io import BufferedIOBase, BytesIO
@@ -17,7 +16,7 @@ from gridmgr.backends.arc import manifest, rest
 from gridmgr.backends.arc.connection import CHUNK, Connection, Exchange, read, words
 from gridmgr.backends.arc.manifest import GATE
 from gridmgr.backends.arc.tasks import all_of
-from gridmgr.backends.manifest import DEEPEST, MOST_ENTRIES, Input, input_error
+from gridmgr.backends.manifest import DEEPEST, MOST_ENTRIES, Input, input_error, needs_sync, output_error
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Severity
 
@@ -103,7 +102,7 @@ class Session:
                 if reply.status_code != 200:
                     await read(_OUT, reply)
                     severity = Severity.FINAL if reply.status_code == 404 else Severity.RETRY
-                    raise _output_error(f"{name}: {words(reply)}", severity)
+                    raise output_error(f"{name}: {words(reply)}", severity)
                 if depth is None or not _is_listing(reply):
                     await _save(exchange, path, flags)
                     return
@@ -111,7 +110,7 @@ class Session:
             children = self._children(listing, depth)
             _make_local_folder(path, may_be_link=depth == 0)
         except (OSError, ValueError) as error:
-            raise _output_error(f"{name}: {error}", Severity.FINAL) from error
+            raise output_error(f"{name}: {error}", Severity.FINAL) from error
 
         async def get_child(child: tuple[str, int | None]) -> None:
             # The CE chose this name, so a link that happens to have it is not followed.
@@ -162,10 +161,5 @@ async def _save(exchange: Exchange, path: Path, flags: int) -> None:
             file.write(chunk)
             exchange.progress()
         file.flush()
-        status = os.fstat(descriptor)
-        if stat.S_ISREG(status.st_mode) and status.st_size:  # the CE's copy is deleted next
+        if needs_sync(descriptor):
             await asyncio.to_thread(os.fsync, descriptor)
-
-
-def _output_error(detail: str, severity: Severity) -> FailedError:
-    return FailedError(severity, Cause.OUTPUT, f"File stage-out failed: {detail}")

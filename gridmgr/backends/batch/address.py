@@ -6,8 +6,9 @@ from typing import NamedTuple
 import htcondor2
 
 from gridmgr.backends import evaluate
-from gridmgr.backends.sandbox import bad_job
+from gridmgr.backends.registry import BATCH_PREFIXES
 from gridmgr.model.ads import Ad
+from gridmgr.model.failures import bad_job
 from gridmgr.model.remote import Handle, Resource, Target
 
 # A call ends when its slowest submit does, and a removal waits for its call.
@@ -19,7 +20,6 @@ _SANDBOX = re.compile(r"[A-Za-z0-9_.\[\]=+-]{1,230}")
 _PROGRAM = re.compile(r"[A-Za-z0-9_./~${}@:=+-]+")
 _LOGIN = re.compile(r"(?:(\w[\w.@-]*)@)?([A-Za-z0-9][A-Za-z0-9._-]*)(?::([0-9]{0,5}))?", re.ASCII)
 
-_OLD_TYPES = ("pbs", "lsf", "sge", "nqs", "naregi", "blah", "slurm")
 _WITH_VALUE = {f"--rgahp-{name}": name for name in ("user", "key", "glite", "script")} | {
     "--rgahp-pass": "passphrase"
 }
@@ -87,7 +87,7 @@ def _plain(text: str) -> str:
 def _split(text: str) -> tuple[str, list[str]]:
     words = text.split()
     kind = words[0].lower() if words else ""
-    rest = words[1:] if kind == "batch" else words if kind in _OLD_TYPES else []
+    rest = words[1:] if kind == "batch" else words if kind in BATCH_PREFIXES else []
     if not (rest and _LRMS.fullmatch(rest[0].lower())):
         expected = "expected 'batch SYSTEM [[USER@]HOST[:PORT] [OPTIONS]]'"
         raise bad_job(f"GridResource is not set properly in the job ad: {expected}, not {text[:200]!r}")

@@ -1,6 +1,5 @@
 """The back end for `grid_resource = batch ...`."""
 
-import os
 import shlex
 import time
 from collections.abc import Iterator, Sequence
@@ -14,13 +13,14 @@ from gridmgr.backends.batch.journal import Journal
 from gridmgr.backends.batch.search import Search
 from gridmgr.backends.batch.slurm import Slurm
 from gridmgr.backends.batch.submission import Submission
+from gridmgr.backends.certificates import proxy_expiry
 from gridmgr.backends.contract import Access, Job
+from gridmgr.backends.results import missing_once_cancelled, only_news
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.inquiry import Check, Testimony
 from gridmgr.model.remote import Accepted, Changes, Done, Handle, Missing, RemoteStatus, Resource, Target
 
-_LARGEST_PROXY = 256_000
 _STOPPING = Failure(Severity.BUSY, Cause.REFUSED, "the batch system is still stopping the job")
 _LOOKS_AFTER_CANCEL = (0.1, 0.4, 1.0)  # seconds before each
 
@@ -74,10 +74,7 @@ class BatchBackend:
         return [next(seen) if isinstance(copy, CopyId) else copy for copy in found]
 
     def poll(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure | None]:
-        return [
-            None if isinstance(seen, RemoteStatus) and seen.digest == handle.digest else seen
-            for handle, seen in zip(handles, self.recover(handles), strict=True)
-        ]
+        return only_news(handles, self.recover(handles))
 
     def changes(self, submitters: Sequence[str], cursor: str) -> Changes:
         raise FailedError(Severity.FINAL, Cause.INTERNAL, "batch systems do not report changes")
@@ -87,10 +84,7 @@ class BatchBackend:
         return [failure or Done() for failure in self._files.collect(jobs)]
 
     def suspend(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
-        return [
-            result if isinstance(result, Failure) else Missing(handle.remote_id or "")
-            for handle, result in zip(handles, self.cancel(handles), strict=True)
-        ]
+        return missing_once_cancelled(handles, self.cancel(handles))
 
     def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         return [Failure(Severity.FINAL, Cause.INTERNAL, "a held batch job is cancelled")] * len(handles)
@@ -193,12 +187,7 @@ class BatchBackend:
 
 def _delegated(ad: Ad) -> dict[str, str]:
     try:
-        if not (proxy := layout.proxy_file(ad)):
-            return {}
-        from cryptography import x509  # it takes 13 MB, and most batch jobs have no proxy
-
-        with open(os.open(proxy, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            chain = x509.load_pem_x509_certificates(file.read(_LARGEST_PROXY) or b"")
+        proxy = layout.proxy_file(ad)
+        return {"DelegatedProxyExpiration": str(proxy_expiry(proxy))} if proxy else {}
     except (OSError, ValueError, FailedError):
         return {}  # the core watches the file, and says what is wrong with it
-    return {"DelegatedProxyExpiration": str(int(min(cert.not_valid_after_utc for cert in chain).timestamp()))}

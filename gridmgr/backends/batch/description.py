@@ -10,8 +10,8 @@ from gridmgr.backends.batch import wrapper
 from gridmgr.backends.batch.address import CopyId
 from gridmgr.backends.batch.blahp import LONGEST_COMMAND, escape
 from gridmgr.backends.batch.layout import Layout, exit_record
-from gridmgr.backends.sandbox import bad_job
-from gridmgr.model.ads import Ad
+from gridmgr.model.ads import Ad, enquote, words
+from gridmgr.model.failures import bad_job
 
 _COPIED = """
     GridResource RequestMemory NodeNumber HostNumber SMPGranularity WholeNodes HostSMPSize StageCmd
@@ -19,7 +19,6 @@ _COPIED = """
     """.split()  # noqa: SIM905
 _QUOTING = dict.fromkeys(("queue", "batchproject", "gpumode"), wrapper.word)
 _QUOTING |= dict.fromkeys(("batchextrasubmitargs", "gpumodel"), wrapper.quoted)
-_GROUPS = (("args", "arguments"), ("env", "envdelim", "environment"))  # Remote_ of one replaces them all
 _FILES = (
     "cmd",
     "in",
@@ -63,7 +62,7 @@ def describe(ad: Ad, copy: CopyId, layout: Layout, name: str) -> str:
         values["StageCmd"] = False
     attributes = {"cerequirements": ("CERequirements", _requirements(ad))}
     own = {"gridtype": copy.lrms, "JobDirectory": copy.job_directory, "ClientJobId": name}
-    handled = {*_FILES, *_GROUPS[0], *_GROUPS[1]}
+    handled = {*_FILES, *sandbox.ALTERNATIVES[0], *sandbox.ALTERNATIVES[1]}
     remote = {key: value for key, value in _remote(ad).items() if key.lower() not in handled}
     for key, value in [*values.items(), *remote.items()]:
         quote = _QUOTING.get(key.lower()) if isinstance(value, str) else None
@@ -86,7 +85,7 @@ def names_cluster(ad: Ad) -> bool:
 
 
 def _payload(ad: Ad, copy: CopyId, layout: Layout) -> dict[str, str]:
-    ad = _overlaid(ad, *_GROUPS)
+    ad = _overlaid(ad, *sandbox.ALTERNATIVES)
     script = wrapper.SubmitFile() if copy.lrms == "condor" else wrapper.Wrapper()
     attributes = {name: script.stream(path) for name, path in layout.streams.items()}
     if (errors := layout.streams.get("Err")) and errors == layout.streams.get("Out"):
@@ -127,9 +126,9 @@ def _overlaid(ad: Ad, *groups: tuple[str, ...]) -> Ad:
     changes: dict[str, str] = {}
     for group in groups:
         given = {name: evaluate.text(ad, f"Remote_{name}") for name in group if ad.has(f"Remote_{name}")}
-        if given and group in _GROUPS:
+        if given and group in sandbox.ALTERNATIVES:
             changes |= dict.fromkeys(group, "undefined")
-        changes |= {name: '"' + text.replace('"', '\\"') + '"' for name, text in given.items()}
+        changes |= {name: enquote(text) for name, text in given.items()}
     if not changes:
         return ad
     changed = Ad.of(dict(ad.own_items()), ad.parent)
@@ -142,7 +141,7 @@ def _requirements(ad: Ad) -> str:
     """blahp turns each `Name == value` into a variable for the site's submit-attribute script."""
     wanted = evaluate.value(ad, "CERequirements")
     if isinstance(wanted, str):
-        pairs = [(name, evaluate.value(ad, name)) for name in re.findall(r"[^,\s]+", wanted)]
+        pairs = [(name, evaluate.value(ad, name)) for name in words(wanted)]
     elif isinstance(wanted, classad2.ClassAd):
         whole = evaluate.to_classad(ad)  # its values may refer to the job's attributes
         names = filter(_NAME.fullmatch, wanted)

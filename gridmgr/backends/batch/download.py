@@ -16,8 +16,8 @@ from typing import IO, NamedTuple, cast
 from gridmgr.backends.batch.child import Child
 from gridmgr.backends.batch.host import Host
 from gridmgr.backends.batch.sandboxes import together
-from gridmgr.backends.manifest import DEEPEST, MOST_ENTRIES, Output
-from gridmgr.model.failures import Cause, Failure, Severity
+from gridmgr.backends.manifest import DEEPEST, MOST_ENTRIES, Output, needs_sync, output_error
+from gridmgr.model.failures import Failure, Severity
 
 _CHUNK = 1 << 16
 _LARGEST_HEADER = 1 << 18  # tarfile reads a whole extended header into memory
@@ -65,7 +65,7 @@ def _fetch(host: Host, collections: list[Collection]) -> Failure | None:
 
 
 def _failure(detail: object, severity: Severity = Severity.FINAL) -> Failure:
-    return Failure(severity, Cause.OUTPUT, f"File stage-out failed: {detail}")
+    return output_error(detail, severity).failure
 
 
 class _Metered:
@@ -153,6 +153,5 @@ def _write(source: IO[bytes], targets: dict[Path, bool], mode: int) -> None:
                 file.write(chunk)
         for file in files:
             file.flush()
-            status = os.fstat(file.fileno())
-            if stat.S_ISREG(status.st_mode) and status.st_size:  # the sandbox is deleted next
+            if needs_sync(file.fileno()):
                 os.fsync(file.fileno())

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from gridmgr.backends.batch import slurm
 from gridmgr.backends.batch.address import CopyId
 from gridmgr.backends.batch.slurm import Slurm
-from gridmgr.backends.batch.status import Seen
 from gridmgr.backends.examination import Step, by_error
-from gridmgr.model.failures import FailedError, Failure
+from gridmgr.backends.results import Seen
+from gridmgr.model.failures import Failure
 from gridmgr.model.inquiry import Barrier, Check, Obstacle, Removal, Testimony
 from gridmgr.model.remote import Missing, Phase
 
@@ -59,7 +59,7 @@ def examine(ping: Callable[[], None], *, over_ssh: bool) -> Iterator[Check]:
 
 def testify(seen: Seen, direct: Slurm | None, host: str) -> Testimony:
     if isinstance(seen, Failure):
-        raise FailedError(seen.severity, seen.cause, seen.reason)
+        raise seen.as_error()
     batch_id = CopyId(*seen.remote_id.split()[1:]).blahp
     job = slurm.number(batch_id)
     records = f"`sacct --duplicates -j {job}`, and slurmctld.log" if job else f"the records of {batch_id}"

@@ -9,6 +9,7 @@ from gridmgr.backends import evaluate, manifest, sandbox
 from gridmgr.backends.batch.address import CopyId
 from gridmgr.backends.manifest import Input, Inputs, Output, input_error
 from gridmgr.model.ads import Ad
+from gridmgr.model.failures import bad_job
 
 STREAM_PREFIX = "_condor_"
 
@@ -41,7 +42,7 @@ def chosen_folder(ad: Ad) -> str:
     """The job's own choice of a folder at the batch system, if any."""
     folder = evaluate.text(ad, "Remote_Iwd") or evaluate.text(ad, "RemoteIwd")
     if folder and not folder.startswith("/"):
-        raise sandbox.bad_job(f"RemoteIwd {folder[:200]!r} is not an absolute path")
+        raise bad_job(f"RemoteIwd {folder[:200]!r} is not an absolute path")
     return folder
 
 
@@ -127,7 +128,7 @@ def fetched(ad: Ad) -> list[Output]:
 
 def _refuse_urls(names: Iterable[str]) -> None:
     if url := next(filter(sandbox.is_url, names), None):
-        raise sandbox.bad_job(f"blahp cannot transfer the URL {url[:200]}")
+        raise bad_job(f"blahp cannot transfer the URL {url[:200]}")
 
 
 def _sources(folder: Path, entry: str) -> list[Path]:

@@ -12,11 +12,10 @@ from gridmgr.backends.batch.blahp import Blahp, Reply
 from gridmgr.backends.batch.journal import Journal
 from gridmgr.backends.batch.layout import exit_record
 from gridmgr.backends.batch.slurm import Record, Slurm
+from gridmgr.backends.results import Seen
 from gridmgr.model.ads import JobStatus, quote
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.remote import Missing, Phase, RemoteStatus
-
-Seen = RemoteStatus | Missing | Failure
 
 REMOVED = "Job removed from batch queue manually"
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUE", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING")

@@ -8,7 +8,7 @@ manager passes it. Anything else is quoted for each of those steps.
 import re
 import shlex
 
-from gridmgr.backends.sandbox import bad_job
+from gridmgr.model.failures import bad_job
 
 PLAIN = re.compile(r"[A-Za-z0-9_./@%+:=,\x80-\U0010ffff-]*")
 _MACRO = re.compile(r"\$\$(?=\()|\$(?=\w{0,32}\()")

@@ -4,8 +4,9 @@ import re
 from functools import lru_cache
 
 from gridmgr.backends import evaluate
-from gridmgr.backends.sandbox import bad_job
+from gridmgr.model import ads
 from gridmgr.model.ads import Ad
+from gridmgr.model.failures import bad_job
 from gridmgr.model.remote import Resource, Target
 
 BATCH_SIZE = 250
@@ -33,8 +34,7 @@ def remote_id(resource: str, job: JobId) -> str:
 
 
 def job_id(grid_job_id: str) -> JobId:
-    cluster, _, proc = grid_job_id.rpartition(" ")[2].partition(".")
-    return int(cluster), int(proc)
+    return ads.job_id(grid_job_id.rpartition(" ")[2])
 
 
 def dotted(job: JobId) -> str:

@@ -8,7 +8,7 @@ import htcondor2
 
 from gridmgr.backends.condor import address, delegation
 from gridmgr.backends.condor.connection import Connection, RefusedError
-from gridmgr.backends.condor.copies import Copies, Copy, among
+from gridmgr.backends.condor.copies import Copies, Copy
 from gridmgr.backends.condor.examination import examine
 from gridmgr.backends.condor.retrieval import Retrieval
 from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN, Statuses, idle, is_unstaged
@@ -16,7 +16,9 @@ from gridmgr.backends.condor.submission import Submission
 from gridmgr.backends.condor.testimony import Witness
 from gridmgr.backends.condor.translate import Translator
 from gridmgr.backends.contract import Access, Job
+from gridmgr.backends.results import only_news
 from gridmgr.model.ads import Ad, JobStatus
+from gridmgr.model.constraints import among
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.inquiry import Check, Testimony
 from gridmgr.model.remote import (
@@ -74,11 +76,7 @@ class CondorBackend:
         return self._unless(statuses, (Phase.UNSTAGED,), "remove the job, which has no input")
 
     def poll(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure | None]:
-        statuses = self._statuses.tell(handles, self._statuses.find(handles))
-        return [
-            None if isinstance(status, RemoteStatus) and status.digest == handle.digest else status
-            for handle, status in zip(handles, statuses, strict=True)
-        ]
+        return only_news(handles, self._statuses.tell(handles, self._statuses.find(handles)))
 
     def changes(self, submitters: Sequence[str], cursor: str) -> Changes:
         return self._statuses.changes(submitters, cursor)

@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.backends.manifest import output_error
 
 # Under Landlock, a file that was to have mode 755 is left with this one.
 MODE_OF_EXECUTABLES = 0o200
@@ -40,10 +40,8 @@ def run(download: Callable[[], None], root: Path, folders: Folders) -> str | Non
         if code != _UNAVAILABLE:
             return (message or f"the transfer ended with status {code}") if code else None
         reasons.append(message)
-    raise FailedError(
-        Severity.FINAL,
-        Cause.OUTPUT,
-        "File stage-out failed: output is fetched only on a host with user namespaces or Landlock, "
+    raise output_error(
+        "output is fetched only on a host with user namespaces or Landlock, "
         f"and this one offers neither ({'; '.join(reasons)})",
     )
 

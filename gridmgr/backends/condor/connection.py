@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 import classad2
 import htcondor2
 
+from gridmgr.backends.certificates import GRID_CA_FOLDER
 from gridmgr.backends.contract import Access
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import Cause, FailedError, Severity, unreachable
 
 R = TypeVar("R")
 
-_GRID_CERTIFICATES = "/etc/grid-security/certificates"
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _LONGEST_ERROR = 600
 _COLLECTOR_PORT = 9618
@@ -33,6 +33,12 @@ class RefusedError(FailedError):
 
 def words(error: object) -> str:
     return " ".join(str(error).split())[:_LONGEST_ERROR]
+
+
+def host_and_port(pool: str) -> tuple[str, int]:
+    """Raises ValueError."""
+    parts = urlsplit("//" + pool.strip("<>"))
+    return parts.hostname or "", parts.port or _COLLECTOR_PORT
 
 
 class Connection:
@@ -102,9 +108,7 @@ class Connection:
             detail = words(error)
         if "AUTHENTICATE:" in detail or "DENIED" in detail:
             return self._refusal(detail)
-        return FailedError(
-            Severity.OUTAGE, Cause.UNREACHABLE, f"Error connecting to schedd {self.name}: {detail}"
-        )
+        return unreachable(f"Error connecting to schedd {self.name}: {detail}")
 
     def _refusal(self, detail: str) -> FailedError:
         token, proxy = self._access.token, self._access.proxy
@@ -126,13 +130,12 @@ class Connection:
                 hint = f"probably at its collector {self._pool}, whose port is open but fails a query"
                 raise self._refusal(hint) from None
             detail = f"the collector {self._pool} does not answer: {words(error)}"
-        raise FailedError(Severity.OUTAGE, Cause.UNREACHABLE, f"Error locating schedd {self.name}: {detail}")
+        raise unreachable(f"Error locating schedd {self.name}: {detail}")
 
     def _collector_listens(self) -> bool:
         """A query does not say whether it was turned down or never arrived."""
         try:
-            pool = urlsplit("//" + self._pool.strip("<>"))
-            socket.create_connection((pool.hostname or "", pool.port or _COLLECTOR_PORT), _PROMPT).close()
+            socket.create_connection(host_and_port(self._pool), _PROMPT).close()
         except (OSError, ValueError):
             return False
         return True
@@ -171,6 +174,6 @@ def _present(access: Access) -> None:
         param["AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR"] = "true"
     # The bindings bring their own OpenSSL, which does not know where the system keeps its CAs.
     if not param.get("AUTH_SSL_CLIENT_CADIR"):
-        param["AUTH_SSL_CLIENT_CADIR"] = os.environ.get("X509_CERT_DIR", _GRID_CERTIFICATES)
+        param["AUTH_SSL_CLIENT_CADIR"] = os.environ.get("X509_CERT_DIR", GRID_CA_FOLDER)
     if bundle := next(filter(os.path.exists, _SYSTEM_BUNDLES), None):
         os.environ.setdefault("SSL_CERT_FILE", bundle)

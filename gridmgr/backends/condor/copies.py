@@ -10,7 +10,7 @@ import htcondor2
 from gridmgr.backends.condor import address
 from gridmgr.backends.condor.address import JobId
 from gridmgr.backends.condor.connection import Connection, RefusedError
-from gridmgr.model.ads import quote
+from gridmgr.model.constraints import among, one_of, string
 from gridmgr.model.remote import Handle
 
 TAG = "SubmitterGlobalJobId"
@@ -33,34 +33,6 @@ class Copy(NamedTuple):
     def text(self, name: str) -> str:
         value = self.attrs.get(name.lower())
         return value if isinstance(value, str) else ""
-
-
-def among(ids: Iterable[JobId]) -> str:
-    """A constraint for these jobs. The CE tries it on its whole queue, so it is a binary search."""
-    runs: list[list[int]] = []
-    for cluster, proc in sorted(set(ids)):
-        if runs and runs[-1][0] == cluster and runs[-1][2] == proc - 1:
-            runs[-1][2] = proc
-        else:
-            runs.append([cluster, proc, proc])
-    return _search(runs) if runs else "false"
-
-
-def _search(runs: list[list[int]]) -> str:
-    cluster, first, last = runs[middle := len(runs) // 2]
-    if len(runs) == 1:
-        return f"(ClusterId == {cluster} && ProcId >= {first} && ProcId <= {last})"
-    before = f"ClusterId < {cluster}" + (f" || ClusterId == {cluster} && ProcId < {first}" if first else "")
-    return f"({before} ? {_search(runs[:middle])} : {_search(runs[middle:])})"
-
-
-def string(text: str) -> str:
-    """Constraints are in the old ClassAd syntax, where a final backslash would swallow the closing quote."""
-    return f"substr({quote(text + ' ')}, 0, -1)" if text.endswith("\\") else quote(text)
-
-
-def one_of(name: str, values: Iterable[str]) -> str:
-    return f"member({name}, {{{', '.join(map(string, sorted(set(values))))}}})"
 
 
 def read(ad: Any, names: Iterable[str] | None = None) -> Copy:

@@ -9,6 +9,7 @@ import htcondor2
 
 from gridmgr.backends import sandbox
 from gridmgr.model.ads import UNDEFINED, Ad, quote
+from gridmgr.model.failures import bad_job
 
 # With these, submit looks at no file, and adds as little as it can.
 _COMMANDS = {
@@ -81,9 +82,7 @@ class Description:
         }
         for key in first.own:
             if not _NAME.fullmatch(name := first.spelling[key]):
-                raise sandbox.bad_job(
-                    f"Job attribute {name[:100]!r} has a name that cannot be sent to a schedd"
-                )
+                raise bad_job(f"Job attribute {name[:100]!r} has a name that cannot be sent to a schedd")
             if key not in differing:
                 self._lines[f"MY.{name}"] = self._escaped(key, range(len(copies)))
         self._rows = [
@@ -108,7 +107,7 @@ class Description:
             return escaped
         name = copy.spelling[key]
         if key in _FILES:
-            raise sandbox.bad_job(f"{name} has a file name that cannot be sent to a schedd: {raw[:200]!r}")
+            raise bad_job(f"{name} has a file name that cannot be sent to a schedd: {raw[:200]!r}")
         self.afterwards += [(proc, name, raw) for proc in procs]
         return UNDEFINED
 

@@ -6,16 +6,14 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import htcondor2
 
-from gridmgr.backends.condor.connection import Connection
+from gridmgr.backends.condor.connection import Connection, host_and_port
 from gridmgr.backends.examination import Step, by_error, reach
 from gridmgr.model.failures import FailedError
 from gridmgr.model.inquiry import Check
 
-COLLECTOR_PORT = 9618
 _COLLECTOR = Step(
     "collector",
     "does not answer|fails a query",
@@ -63,8 +61,7 @@ _FAILED_METHOD = re.compile(r"AUTHENTICATE: method \d+ \((\w+)\) failed")
 def examine(connection: Connection) -> Iterator[Check]:
     _, schedd, pool = connection.resource.split()
     try:
-        address = urlsplit("//" + (schedd if schedd.startswith("<") else pool.split(",")[0]).strip("<>"))
-        host, port = address.hostname or "", address.port or COLLECTOR_PORT
+        host, port = host_and_port(schedd if schedd.startswith("<") else pool.split(",")[0])
     except ValueError as error:
         yield Check("name", False, f"{pool} is not HOST[:PORT]: {error}", "Correct the resource.")
         return

@@ -4,8 +4,10 @@ import os
 import stat
 
 from gridmgr.backends import evaluate, sandbox
+from gridmgr.backends.certificates import proxy_expiry
+from gridmgr.backends.manifest import input_error
 from gridmgr.model.ads import Ad, quote
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import FailedError
 
 _DEEPEST_FOLDER = 100
 
@@ -60,7 +62,7 @@ def _sent(copy: Ad) -> list[str]:
 
 
 def _unsendable(path: str, why: object) -> FailedError:
-    return FailedError(Severity.FINAL, Cause.INPUT, f"File stage-in failed: cannot read {path[:500]}: {why}")
+    return input_error(f"cannot read {path[:500]}: {why}")
 
 
 def _contents(folder: str) -> list[str]:
@@ -94,11 +96,7 @@ def _check(path: str, depth: int = 0) -> None:
 
 
 def expiry_of(path: str) -> int:
-    from cryptography import x509  # several megabytes, which a worker for tokens can do without
-
     try:
-        with open(path, "rb") as proxy:
-            chain = x509.load_pem_x509_certificates(proxy.read(1 << 20))
+        return proxy_expiry(path)
     except (OSError, ValueError):
         raise _unsendable(path, "it is not a proxy") from None
-    return int(min(certificate.not_valid_after_utc for certificate in chain).timestamp())

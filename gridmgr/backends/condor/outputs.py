@@ -10,15 +10,15 @@ from pathlib import Path
 
 from gridmgr.backends import evaluate, sandbox
 from gridmgr.backends.condor.confinement import MODE_OF_EXECUTABLES
+from gridmgr.backends.manifest import output_error
 from gridmgr.model.ads import Ad
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import FailedError
 
 _CORE_FILE = re.compile(r"core\.\d+\.\d+")
 
 
 def unwritable(path: object, why: object) -> FailedError:
-    reason = f"File stage-out failed: cannot write {ascii(str(path))[1:-1][:500]}: {why}"
-    return FailedError(Severity.FINAL, Cause.OUTPUT, reason)
+    return output_error(f"cannot write {ascii(str(path))[1:-1][:500]}: {why}")
 
 
 class Outputs:

@@ -15,11 +15,13 @@ import structlog
 from gridmgr.backends import sandbox
 from gridmgr.backends.condor import address, confinement
 from gridmgr.backends.condor.connection import Connection, RefusedError, words
-from gridmgr.backends.condor.copies import Copies, Copy, among
+from gridmgr.backends.condor.copies import Copies, Copy
 from gridmgr.backends.condor.outputs import Outputs
 from gridmgr.backends.condor.translate import Translator
 from gridmgr.backends.contract import Job
+from gridmgr.backends.manifest import output_error
 from gridmgr.model.ads import UNDEFINED, Ad, JobStatus, quote
+from gridmgr.model.constraints import among
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.remote import Done
 
@@ -77,8 +79,7 @@ class Retrieval:
                 scratch.mkdir(0o700)
                 cleanup.callback(_delete, scratch)
                 return scratch
-        reason = f"File stage-out failed: cannot write to {sandbox.iwd(ad)} or to {self._folder}"
-        raise FailedError(Severity.RETRY, Cause.OUTPUT, reason)
+        raise output_error(f"cannot write to {sandbox.iwd(ad)} or to {self._folder}", Severity.RETRY)
 
     def _download(self, fetches: Sequence[_Fetch]) -> dict[str, Failure]:
         if (error := self._try(fetches)) is None:

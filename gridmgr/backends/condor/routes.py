@@ -7,6 +7,7 @@ from typing import Any
 import classad2
 
 from gridmgr.backends.condor.clauses import clauses, holds, names, shown, value_of
+from gridmgr.model.ads import words
 from gridmgr.model.inquiry import Barrier, Obstacle, Testimony
 from gridmgr.model.wording import count
 
@@ -24,7 +25,7 @@ def analyse(job: Any, config: Mapping[str, str], testimony: Testimony) -> Obstac
         key = spelled.get(f"JOB_ROUTER.{name}".upper()) or spelled.get(name.upper())
         return "" if key is None or config[key] == "Not defined" else config[key]
 
-    routes = knob("JOB_ROUTER_ROUTE_NAMES").replace(",", " ").split()
+    routes = words(knob("JOB_ROUTER_ROUTE_NAMES"))
     texts = {route: knob(f"JOB_ROUTER_ROUTE_{route}") for route in routes[:MAX_ROUTES]}
     if not routes:
         return None

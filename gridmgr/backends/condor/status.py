@@ -10,8 +10,9 @@ from typing import Any
 import htcondor2
 
 from gridmgr.backends.condor import address
-from gridmgr.backends.condor.copies import Copies, Copy, among, one_of, read, string
-from gridmgr.model.ads import JobStatus, quote
+from gridmgr.backends.condor.copies import Copies, Copy, read
+from gridmgr.model.ads import JobStatus, quote, words
+from gridmgr.model.constraints import among, one_of, string
 from gridmgr.model.remote import Changes, Handle, Missing, Phase, RemoteStatus
 from gridmgr.model.settings import MIRRORED
 
@@ -126,7 +127,7 @@ class Statuses:
 
 
 def _list(knob: str) -> list[str]:
-    return str(htcondor2.param.get(knob) or "").replace(",", " ").split()
+    return words(str(htcondor2.param.get(knob) or ""))
 
 
 def _mirrored() -> Sequence[str]:

@@ -12,14 +12,15 @@ import htcondor2
 
 from gridmgr.backends.condor import address, delegation
 from gridmgr.backends.condor.connection import Connection, RefusedError, words
-from gridmgr.backends.condor.copies import TAG, Copies, one_of
+from gridmgr.backends.condor.copies import TAG, Copies
 from gridmgr.backends.condor.description import Description, shape
 from gridmgr.backends.condor.inputs import Inputs
 from gridmgr.backends.condor.status import UNSTAGED, WITHDRAWN, idle
 from gridmgr.backends.condor.translate import Translator
 from gridmgr.backends.contract import Job
 from gridmgr.model.ads import Ad
-from gridmgr.model.failures import Cause, FailedError, Failure, Severity
+from gridmgr.model.constraints import one_of
+from gridmgr.model.failures import Cause, FailedError, Failure, Severity, unreachable
 from gridmgr.model.remote import Accepted, Done
 
 _NO_PROC = re.compile(r"expected next ProcId to be (\d+), but Schedd says -([234])")
@@ -108,7 +109,7 @@ class Submission:
         if why.startswith("Failed to connect"):  # nothing was sent
             if not reconnected:
                 return self._send(procs, reconnected=True)
-            raise FailedError(Severity.OUTAGE, Cause.UNREACHABLE, f"Error connecting to schedd {name}: {why}")
+            raise unreachable(f"Error connecting to schedd {name}: {why}")
         reason = f"Error submitting job to schedd {name}: {why}"
         if why.startswith("Failed to create new cluster"):  # no job's fault: our account is disabled, say
             raise FailedError(Severity.OUTAGE, Cause.REFUSED, reason)

@@ -7,13 +7,13 @@ import htcondor2
 
 from gridmgr.backends.condor import address, matching, routes
 from gridmgr.backends.condor.connection import Connection, RefusedError, words
-from gridmgr.backends.condor.copies import Copies, Copy, among, read
-from gridmgr.model.ads import JobStatus
+from gridmgr.backends.condor.copies import Copies, Copy, read
+from gridmgr.model.ads import GRID_UNIVERSE, JobStatus
+from gridmgr.model.constraints import among
 from gridmgr.model.inquiry import MAX_ATTEMPTS, Attempt, Barrier, Ending, Obstacle, Removal, Testimony
 from gridmgr.model.remote import Handle
 
 _LONGEST_TEXT = 1000
-_GRID_UNIVERSE = 9
 _RUN = ("RemoteHost", "JobCurrentStartDate", "VacateReason", "VacateReasonCode", "ExitBySignal", "ExitCode")
 _FACTS = (
     *_RUN,
@@ -101,7 +101,7 @@ class Witness:
         return sorted((_attempt(read(ad)) for ad in ads[:most]), key=lambda attempt: attempt.started)
 
     def _obstacle(self, copy: Copy, testimony: Testimony) -> Obstacle | None:
-        if copy.number("JobUniverse") == _GRID_UNIVERSE:
+        if copy.number("JobUniverse") == GRID_UNIVERSE:
             where = f"it is passed on to {_text(copy, 'GridResource')}, and has not started there"
             return Obstacle(Barrier.QUEUED, where)
         if copy.text("RoutedToJobId"):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from gridmgr.backends import evaluate, sandbox
 from gridmgr.backends.contract import Job
 from gridmgr.model.ads import UNDEFINED, Ad, quote
+from gridmgr.model.failures import bad_job
 
 STDOUT, STDERR = "_condor_stdout", "_condor_stderr"
 
@@ -49,8 +50,6 @@ _FRESH = Ad.of(
         ),
     }
 )
-# An override of one of these replaces them all.
-_ALTERNATIVES = (("env", "envdelim", "environment"), ("args", "arguments"))
 
 _Attributes = dict[str, str]  # expression text, by name in lower case
 
@@ -108,7 +107,7 @@ class Translator:
 
     def _override(self, copy: Ad, overrides: _Attributes) -> None:
         keys = {name.lower() for name in overrides}
-        for alternatives in _ALTERNATIVES:
+        for alternatives in sandbox.ALTERNATIVES:
             if not keys.isdisjoint(alternatives):
                 for key in alternatives:
                     copy.own.pop(key, None)
@@ -116,7 +115,7 @@ class Translator:
             if name.lower() not in _RESERVED and not name.lower().startswith(_FACTORY):
                 copy.set(name, raw)
             elif raw.lower() != UNDEFINED:
-                raise sandbox.bad_job(f"remote_{name} cannot be set: {name} is set for the job at the CE")
+                raise bad_job(f"remote_{name} cannot be set: {name} is set for the job at the CE")
 
 
 @lru_cache(maxsize=4096)

@@ -14,7 +14,7 @@ from gridmgr.cli.doctor.apart import IfSilent
 from gridmgr.model.ads import UNDEFINED, Ad, pack_all
 from gridmgr.model.calls import ReadSelection, Select
 from gridmgr.model.failures import FailedError
-from gridmgr.model.host import DAEMON, PIN
+from gridmgr.model.host import DAEMON, OWNED, PIN
 from gridmgr.model.inquiry import Check
 from gridmgr.model.settings import Settings
 from gridmgr.model.wording import count
@@ -59,7 +59,7 @@ def _passes(step: str, test: Callable[[], None], success: str, fix: str) -> Chec
 
 
 def _keeps_apart(expression: str, context: Context) -> bool:
-    call = Select(expression or UNDEFINED, pack_all([Ad.of({PIN: '"owned"'})]), pinned=True)
+    call = Select(expression or UNDEFINED, pack_all([Ad.of({PIN: OWNED})]), pinned=True)
     return selection.select(call, context) == [True]
 
 

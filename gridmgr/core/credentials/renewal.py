@@ -19,7 +19,7 @@ from gridmgr.core.store.database import Database
 from gridmgr.lifecycle.job import Job, State
 from gridmgr.lifecycle.messages import Reroute
 from gridmgr.model.calls import CheckCredentials
-from gridmgr.model.failures import Cause, FailedError, Failure, WorkerLostError
+from gridmgr.model.failures import OF_CREDENTIALS, FailedError, Failure, WorkerLostError
 from gridmgr.model.host import Identity
 from gridmgr.model.remote import Credential
 
@@ -200,4 +200,4 @@ def _end_of(credential: Credential) -> float:
 
 
 def _blames_credential(failure: Failure | None) -> bool:
-    return failure is not None and failure.cause in (Cause.CREDENTIAL, Cause.CREDENTIAL_REFUSED)
+    return failure is not None and failure.cause in OF_CREDENTIALS

@@ -11,15 +11,13 @@ from gridmgr.core.runtime import Bell, CannotStartError, Runtime
 from gridmgr.model.ads import UNDEFINED, Ad, pack_all
 from gridmgr.model.calls import ReadSelection, Select, Selection
 from gridmgr.model.failures import FailedError, WorkerLostError
-from gridmgr.model.host import DAEMON, PIN
+from gridmgr.model.host import DAEMON, OWNED, PIN
 
 log = structlog.get_logger()
 
 CHECK_INTERVAL = 15
 SECOND_LOOK = 2
 SELECT_DEADLINE = 30
-# A job's pin while a stock gridmanager may still have it, and once none can.
-CLAIMING, OWNED = '"claiming"', '"owned"'
 _FIX = "Put the output of `gridmgr condor-config` last in the schedd's config.d, and run condor_reconfig."
 _GARBLED = (
     "The schedd cannot parse its GRIDMANAGER_SELECTION_EXPR. "

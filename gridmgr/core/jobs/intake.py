@@ -5,7 +5,7 @@ from functools import partial
 import anyio
 import structlog
 
-from gridmgr.core.jobs.claim import CLAIMING, OWNED, Claim, is_owned
+from gridmgr.core.jobs.claim import Claim, is_owned
 from gridmgr.core.jobs.owners import routing
 from gridmgr.core.jobs.roster import Roster
 from gridmgr.core.jobs.task import JobTask
@@ -16,16 +16,16 @@ from gridmgr.core.queue.table import QueuedAd
 from gridmgr.core.runtime import Runtime
 from gridmgr.lifecycle.job import Goal, State, goal_of, new_job
 from gridmgr.lifecycle.messages import Reroute, Yield
-from gridmgr.model.ads import UNDEFINED, Ad
+from gridmgr.model.ads import GRID_UNIVERSE, UNDEFINED, Ad
 from gridmgr.model.attributes import INTENT_TIME, PIN
 from gridmgr.model.calls import Edit, EditQueue, Reschedule
 from gridmgr.model.failures import Failure
+from gridmgr.model.host import CLAIMING, OWNED
 
 log = structlog.get_logger()
 
 BATCH = 500
 RETRY_PAUSE = 30
-GRID_UNIVERSE = 9
 _EXTERNAL = '"External"'
 
 

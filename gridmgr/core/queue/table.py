@@ -3,12 +3,10 @@
 import codecs
 import re
 
-from gridmgr.model.ads import NOT_UTF8, Ad
+from gridmgr.model.ads import NOT_UTF8, PRIVATE, Ad
 
 _GRID_KEY = re.compile(rb"\n103 (\d+\.-?\d+) JobUniverse 9\n", re.IGNORECASE)
 _SHARED_VALUE = 24  # characters; longer values are seldom the same for two jobs
-# HTCondor shows these to no user, so they must reach no worker, CE or preview.
-_PRIVATE = re.compile(r"capability|childclaimids|claimid(?:list|s)?|transferkey|_condor_priv.*")
 
 codecs.register_error("gridmgr-mark", lambda error: (NOT_UTF8, error.end))
 
@@ -70,7 +68,7 @@ class Table:
 
     def _learn(self, name: str) -> str:
         """Empty for an attribute that is not kept."""
-        if _PRIVATE.fullmatch(key := name.lower()):
+        if PRIVATE.fullmatch(key := name.lower()):
             return ""
         self._lowered[name] = key
         self._spelling.setdefault(key, name)

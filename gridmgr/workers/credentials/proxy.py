@@ -1,6 +1,5 @@
 """Reads an X.509 proxy. Its chain is not verified: that is for the CE."""
 
-from collections.abc import Iterator
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -12,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
+from gridmgr.backends.certificates import der_elements
 from gridmgr.workers.credentials.secret import MalformedError, Secret
 
 _PROXY_CERT_INFO = ("1.3.6.1.5.5.7.1.14", "1.3.6.1.4.1.3536.1.222")  # RFC 3820, and its draft
@@ -83,24 +83,11 @@ def _fqans(cert: x509.Certificate) -> list[str]:
     for extension in cert.extensions:
         if extension.oid.dotted_string == _VOMS_EXTENSION:
             for attribute in extension.value.public_bytes().split(_VOMS_FQANS)[1:]:
-                values = next(_elements(attribute, _SET), b"")
+                values = next(der_elements(attribute, _SET), b"")
                 found += [
                     fqan.decode(errors="replace")
-                    for syntax in _elements(values, _SEQUENCE)
-                    for listed in _elements(syntax, _SEQUENCE)
-                    for fqan in _elements(listed, _OCTET_STRING)
+                    for syntax in der_elements(values, _SEQUENCE)
+                    for listed in der_elements(syntax, _SEQUENCE)
+                    for fqan in der_elements(listed, _OCTET_STRING)
                 ]
     return found
-
-
-def _elements(der: bytes, wanted: int) -> Iterator[bytes]:
-    """The contents of those top-level DER elements that have the wanted tag."""
-    at = 0
-    while at + 2 <= len(der):
-        tag, length, start = der[at], der[at + 1], at + 2
-        if length & 0x80:
-            start += length & 0x7F
-            length = int.from_bytes(der[at + 2 : start])
-        at = start + length
-        if tag == wanted:
-            yield der[start:at]

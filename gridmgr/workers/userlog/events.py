@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gridmgr.model.ads import Ad
+from gridmgr.model.ads import PRIVATE, Ad
 from gridmgr.model.records import LogEvent
 from gridmgr.workers.expressions import attribute, integer, string
 from gridmgr.workers.userlog.formats import Event, Format, Job, Scalar, literal, merge, plain
@@ -13,7 +13,6 @@ _INFORMATION = 28
 _HOST_BYTES = 127
 _NAME_BYTES = 8191
 _NO_CPU = "Usr 0 00:00:00, Sys 0 00:00:00"
-_PRIVATE = ("capability", "childclaimids", "claimid", "pairedclaimid", "transferkey", "_condor_priv")
 
 _Content = tuple[str, dict[str, Scalar]]
 
@@ -31,7 +30,7 @@ def information(trigger: Event, job: Job, ad: Ad, names: list[str], form: Format
     """Event 028: the trigger's own fields, and the attributes that were asked for."""
     asked: dict[str, Scalar] = {}
     for name in names:
-        wanted = name.isidentifier() and not name.lower().startswith(_PRIVATE)
+        wanted = name.isidentifier() and not PRIVATE.fullmatch(name.lower())
         if wanted and isinstance(value := attribute(ad, name), Scalar):
             asked[name] = plain(value) if isinstance(value, str) else value
     about: dict[str, Scalar] = {

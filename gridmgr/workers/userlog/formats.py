@@ -7,7 +7,7 @@ from enum import Enum
 from json import dumps
 from typing import NamedTuple
 
-from gridmgr.workers import knobs
+from gridmgr.model.ads import enquote, words
 
 Scalar = str | bool | int | float
 Job = tuple[int, int]  # cluster, proc
@@ -49,7 +49,7 @@ def plain(value: str) -> str:
 
 def parse_options(listing: str, default: set[str]) -> set[str]:
     options = set(default)
-    for word in knobs.words(listing.upper()):
+    for word in words(listing.upper()):
         if word == "LEGACY":
             options -= {"ISO_DATE", "UTC", "SUB_SECOND"}
         elif word == "!LEGACY":
@@ -104,7 +104,7 @@ def merge(*layers: dict[str, Scalar]) -> dict[str, Scalar]:
 def literal(value: Scalar) -> str:
     """In the old ClassAd syntax."""
     if isinstance(value, str):
-        return '"' + value.replace('"', '\\"') + '"'
+        return enquote(value)
     if not isinstance(value, float):
         return str(value).lower()
     if not math.isfinite(value):

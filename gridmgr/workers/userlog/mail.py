@@ -6,7 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from gridmgr.model.ads import Ad
+from gridmgr.model.ads import Ad, words
 from gridmgr.workers import knobs
 from gridmgr.workers.expressions import integer, string, tidy
 from gridmgr.workers.userlog.events import clock, exit_status
@@ -53,9 +53,7 @@ def _letter(ad: Ad) -> tuple[list[str], str] | str:
     """The mailer's command and its input; or why there can be none."""
     recipients = string(ad, "NotifyUser") or string(ad, "Owner")
     domain = knobs.text("EMAIL_DOMAIN") or string(ad, "UidDomain") or knobs.text("UID_DOMAIN")
-    addresses = [
-        word if "@" in word or not domain else f"{word}@{domain}" for word in knobs.words(recipients)
-    ]
+    addresses = [word if "@" in word or not domain else f"{word}@{domain}" for word in words(recipients)]
     if not addresses or not all(map(_ADDRESS.fullmatch, addresses)):
         return f"NotifyUser is not a list of addresses: {recipients[:80]!r}"
     job = f"{ad.integer('ClusterId')}.{ad.integer('ProcId')}"
@@ -91,7 +89,7 @@ def _body(ad: Ad, job: str) -> str:
         "",
         *_figures(ad),
     ]
-    names = knobs.words(string(ad, "EmailAttributes"))
+    names = words(string(ad, "EmailAttributes"))
     if asked := [f"{name} = {tidy(raw)}" for name in names if (raw := ad.raw(name)) is not None]:
         lines += ["", "", *asked]
     return "".join(f"{plain(line)}\n" for line in [*lines, "", "", *_signature()])

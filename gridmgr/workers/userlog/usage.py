@@ -3,8 +3,7 @@
 import math
 from collections import defaultdict
 
-from gridmgr.model.ads import Ad
-from gridmgr.workers import knobs
+from gridmgr.model.ads import Ad, words
 from gridmgr.workers.expressions import attribute, integer
 from gridmgr.workers.userlog.formats import Scalar, literal, merge, plain
 
@@ -23,7 +22,7 @@ _USED = ("Usage", "AverageUsage", "MemoryUsage", "MemoryAverageUsage")
 def usage_fields(ad: Ad) -> dict[str, Scalar]:
     listing = attribute(ad, "ProvisionedResources")
     fields: dict[str, Scalar] = {}
-    for spelled in knobs.words(listing if isinstance(listing, str) else "Cpus Disk Memory"):
+    for spelled in words(listing if isinstance(listing, str) else "Cpus Disk Memory"):
         if not spelled.isidentifier():
             continue
         resource = spelled.capitalize()

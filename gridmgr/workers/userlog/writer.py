@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from gridmgr.model.ads import NOT_UTF8, Ad
+from gridmgr.model.ads import NOT_UTF8, Ad, words
 from gridmgr.model.calls import LogEntry, WriteLogs
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.records import LogEvent, Record
@@ -74,7 +74,7 @@ class _Batch:
                     self._fail(position, f"Cannot send mail: {problem}")
 
     def write_event_log(self, entries: list[LogEntry], log: EventLog) -> None:
-        target = _Target(log.path, log.format, knobs.words(knobs.text("EVENT_LOG_JOB_AD_INFORMATION_ATTRS")))
+        target = _Target(log.path, log.format, words(knobs.text("EVENT_LOG_JOB_AD_INFORMATION_ATTRS")))
         for position, entry in enumerate(entries):
             self._add(position, entry, entry.ad.unpack(), target)
         self._write_files(knobs.flag("EVENT_LOG_LOCKING"), knobs.flag("EVENT_LOG_FSYNC"), log)
@@ -140,11 +140,11 @@ class _Batch:
 def _targets(ad: Ad, formats: list[Format]) -> Iterator[_Target]:
     """`formats` has one for each value of UserLogUseXML."""
     choice = (integer(ad, "UserLogUseXML") or 0) & 3
-    attributes = knobs.words(listing) if (listing := string(ad, "JobAdInformationAttrs")) else []
+    attributes = words(listing) if (listing := string(ad, "JobAdInformationAttrs")) else []
     if path := string(ad, "UserLog"):
         yield _Target(_in_iwd(ad, path), formats[choice], attributes)
     if path := string(ad, "DAGManNodesLog"):
-        numbers = knobs.words(string(ad, "DAGManNodesMask"))
+        numbers = words(string(ad, "DAGManNodesMask"))
         if mask := {int(number) for number in numbers if number.isdecimal() and len(number) < 10}:
             yield _Target(_in_iwd(ad, path), formats[choice & ~Syntax.XML.value], [], mask)
         else:  # HTCondor knows DAGMan's log only by its mask

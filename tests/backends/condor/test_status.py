@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gridmgr.backends.condor.address import job_id
-from gridmgr.backends.condor.copies import among
 from gridmgr.backends.contract import Job
 from gridmgr.model.ads import quote
+from gridmgr.model.constraints import among
 from gridmgr.model.failures import Severity
 from gridmgr.model.remote import Done, Handle, Missing, Phase
 from tests.backends.condor.client import SUBMITTER, Client, handles, job, runnable, short_id, tagged
