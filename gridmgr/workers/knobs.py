@@ -1,6 +1,5 @@
 """Knobs that only workers read. The bindings convert only those in HTCondor's table of defaults."""
 
-
 import htcondor2
 
 from gridmgr.model.ads import Ad

@@ -11,7 +11,7 @@ from tests.lab.site import SLEEPER, Site
 from tests.lab.waiting import wait_until
 
 CONFIG = "GRIDMANAGER_JOB_PROBE_INTERVAL = 2\nGRIDMANAGER_RESOURCE_PROBE_INTERVAL = 2\n"
-TEXTS = ["two  spaces", "it's", '"quoted"', "$HOME", "`id`", "a;b|c&d<e>", "*", "back\\slash", "é☃", "&amp;"]
+TEXTS = ["two  spaces", "it's", '"quoted"', "$USER", "`id`", "a;b|c&d<e>", "*", "back\\slash", "é☃", "&amp;"]
 NAMES = ["a b", "it's", "$HOME", "a&b", "é☃", "100%25", "#x"]
 REPORT = """#!/bin/bash
 printf '%s\\n' "$@" {variables}

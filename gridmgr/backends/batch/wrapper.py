@@ -12,6 +12,8 @@ from gridmgr.model.failures import bad_job
 
 PLAIN = re.compile(r"[A-Za-z0-9_./@%+:=,\x80-\U0010ffff-]*")
 _MACRO = re.compile(r"\$\$(?=\()|\$(?=\w{0,32}\()")
+# Routes name the account's home so. Of all that blahp's shells would expand, this alone is kept.
+_HOME = re.compile(r"(?<!\$)\$(?:HOME\b|\{HOME\})", re.ASCII)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -67,7 +69,8 @@ class Wrapper:
         for name in variables:
             if not _VARIABLE.fullmatch(name):
                 raise bad_job(f"blahp cannot set the environment variable {name[:80]!r}")
-        entries = [f"{name}={_value(text)}" for name, text in variables.items()]
+        names = sorted(variables, key=lambda name: name == "HOME")  # the others mean the account's own
+        entries = [f"{name}=" + "${HOME}".join(map(_value, _HOME.split(variables[name]))) for name in names]
         own = [f'{name}="{_value(text)}"' for text, name in self._names.items()] + self._commands
         if own:  # after an export that changes nothing, so that the payload sees none of this
             entries.append(f'PATH"; {"; ".join(own)}; : "')
@@ -100,7 +103,8 @@ class SubmitFile(Wrapper):
         return path
 
     def environment(self, variables: dict[str, str]) -> dict[str, str]:
-        return {"Env": _submit_list([f"{name}={text}" for name, text in variables.items()])}
+        entries = _submit_list([f"{name}={text}" for name, text in variables.items()])
+        return {"Env": _HOME.sub("$ENV(HOME)", entries)}
 
 
 def _submit_list(words: list[str]) -> str:

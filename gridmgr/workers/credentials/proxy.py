@@ -1,6 +1,5 @@
 """Reads an X.509 proxy. Its chain is not verified: that is for the CE."""
 
-
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes

@@ -37,6 +37,7 @@ AWKWARD = [
         "-n",
     ),
 ]
+HOMES = {"H0": "$HOME", "H1": "$HOME/a b:${HOME}x `id`", "H2": "$HOMES $$HOME ${HOME:-x} $USER"}
 NAMES = ["a b", "it's", 'q"q', "$HOME", "`id`", "*", "a&b", "back\\slash", "é☃", "-rf", "(x)", "a=b", "#x"]
 
 
@@ -45,10 +46,11 @@ def random_texts(count):
     return ["".join(generator.choices(" \t'\"\\$`()&;|<>{}*?[]!#~=a", k=6)) for _ in range(count)]
 
 
-def check_text(driver, wait=lambda: None):
+def check_text(driver, account="alice", wait=lambda: None):
     texts = AWKWARD + random_texts(150)
-    variables = {f"V{number}": text for number, text in enumerate(texts)}
-    environment = words(*(f"{name}={text}" for name, text in variables.items()))
+    variables = {f"V{number}": text for number, text in enumerate(texts) if text != "$HOME"}
+    given = {"HOME": "/else", **variables, **HOMES}
+    environment = words(*(f"{name}={text}" for name, text in given.items()))
     job = driver.job(REPORT, Arguments=words(*texts), Environment=environment)
     jobs = driver.started(job)
     wait()
@@ -58,17 +60,19 @@ def check_text(driver, wait=lambda: None):
     seen = json.loads((folder_of(job) / "out").read_text())
     assert seen["arguments"] == texts
     assert {name: seen["environment"].get(name) for name in variables} == variables
+    home = f"/home/{account}"
+    assert [seen["environment"][name] for name in HOMES] == [home, f"{home}/a b:{home}x `id`", HOMES["H2"]]
 
 
-def test_arguments_and_environment_arrive_unchanged(backend):
-    check_text(backend)
+def test_arguments_and_environment_arrive_unchanged_but_for_home(backend, sshd, request):
+    check_text(backend, sshd.account if request.node.callspec.id == "remote" else "alice")
 
 
 def test_the_condor_batch_system_gets_them_unchanged_too(make_pool, make_driver):
     pool = make_pool("batch", slots=1)
     driver = make_driver("batch condor", env={"CONDOR_CONFIG": str(pool.config_file)})
     # blahp would keep its first answer for 30 seconds.
-    check_text(driver, lambda: wait_until(lambda: pool.count("JobStatus >= 4"), "the job ends"))
+    check_text(driver, wait=lambda: wait_until(lambda: pool.count("JobStatus >= 4"), "the job ends"))
 
 
 @pytest.mark.parametrize("in_workdir", ["no", "yes"])
