@@ -89,7 +89,7 @@ def test_jobs_come_through_a_reload_a_kill_a_hang_and_an_upgrade(bare_site, inst
         wait_until(back, systemd.journal)
 
     def named(name):
-        return processes.select(processes.alive(systemd.init.children(True)), lambda it: it.name() == name)
+        return processes.named(processes.alive(systemd.init.children(True)), name)
 
     site.ce.launch()
     systemd.write_unit("condor.service", CONDOR_UNIT.format(local.config_file))

@@ -43,7 +43,7 @@ def resources(slurm, sshd):
 
 
 def named(name):
-    return processes.alive(processes.select(psutil.process_iter(), lambda process: process.name() == name))
+    return processes.alive(processes.named(psutil.process_iter(), name))
 
 
 def test_the_payload_does_not_get_the_workers_memory_limit(batch_site, slurm):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.backends.batch.driver import words
 from tests.lab.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from tests.lab.pool import new_folder
 from tests.lab.site import SLEEPER, Site
@@ -112,8 +113,7 @@ def place(request, lab):
 
 def submit_list(texts):
     """A value for `arguments` or `environment`."""
-    words = " ".join("'" + text.replace("'", "''") + "'" for text in texts)
-    return '"' + words.replace('"', '""') + '"'
+    return '"' + words(*texts).replace('"', '""') + '"'
 
 
 @pytest.fixture(scope="module")

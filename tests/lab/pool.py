@@ -156,7 +156,7 @@ class Pool:
     def daemon(self, name="condor_schedd"):
         """The master's child of that name, or None."""
         children = processes.alive(psutil.Process(self.master.pid).children())
-        return next(iter(processes.select(children, lambda child: child.name() == name)), None)
+        return next(iter(processes.named(children, name)), None)
 
     def kill_schedd(self):
         """SIGKILL the schedd. It stays down until `start_schedd`."""

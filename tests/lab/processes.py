@@ -35,6 +35,10 @@ def select(processes, test):
     return [process for process in each(processes, lambda p: p if test(p) else None) if process]
 
 
+def named(processes, name):
+    return select(processes, lambda process: process.name() == name)
+
+
 def alive(processes):
     return select(processes, lambda p: p.is_running() and p.status() != psutil.STATUS_ZOMBIE)
 

@@ -142,7 +142,7 @@ class Site:
         return self.local.processes("gridmgr")
 
     def gridmgr_core(self):
-        named = processes.select(self.gridmgr_processes(), lambda process: process.name() == "gridmgr-core")
+        named = processes.named(self.gridmgr_processes(), "gridmgr-core")
         return next(iter(named), None)
 
     def gridmgr_workers(self, user=None):

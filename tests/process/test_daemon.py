@@ -32,10 +32,6 @@ DC_DAEMON_LIST = +SECOND
 """
 
 
-def named(found, name):
-    return processes.select(found, lambda process: process.name() == name)
-
-
 def refusal(site, **options):
     done = site.cli("run", check=False, **options)
     assert done.returncode == os.EX_CONFIG, done.stderr
@@ -116,7 +112,9 @@ def test_a_dead_core_is_restarted_until_its_budget_is_spent(unstarted):
     unstarted.start_gridmgr(wait=False)
     top, seen = psutil.Process(unstarted.gridmgr.pid), []
     for _ in range(RESTARTS + 1):
-        (core,) = wait_until(lambda: set(named(top.children(), "gridmgr-core")) - set(seen), interval=0.02)
+        (core,) = wait_until(
+            lambda: set(processes.named(top.children(), "gridmgr-core")) - set(seen), interval=0.02
+        )
         core.kill()
         seen.append(core)
     assert unstarted.gridmgr.wait(PATIENCE) == os.EX_SOFTWARE
@@ -177,12 +175,12 @@ def test_unclaimed_jobs_get_stock_gridmanagers_which_can_be_retired(make_site, s
     site.submit("+Trial = true")
 
     def managers(site):
-        found = named(site.schedd_helpers(), "condor_gridmanager")
+        found = processes.named(site.schedd_helpers(), "condor_gridmanager")
         return {line[line.index("-A") + 1]: it for it in found if "-A" in (line := it.cmdline())}
 
     wait_until(lambda: managers(site).keys() == {"a", "stock"} and managers(other))
     assert SELECTED not in managers(site)
-    (stand_in,) = wait_until(lambda: named(site.schedd_helpers(), "sleep"))
+    (stand_in,) = wait_until(lambda: processes.named(site.schedd_helpers(), "sleep"))
     assert 0 not in (*stand_in.uids(), *stand_in.gids())
     assert (stand_in.num_fds(), stand_in.environ().keys()) == (3, {"PATH"})
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):

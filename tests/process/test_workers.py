@@ -41,7 +41,7 @@ class Daemon:
         return await self.call(identity, Do(function, arguments), **options)
 
     def workers(self):
-        return processes.select(self.site.gridmgr_processes(), lambda it: it.name() == "gridmgr-worker")
+        return processes.named(self.site.gridmgr_processes(), "gridmgr-worker")
 
 
 @pytest.fixture

@@ -21,8 +21,8 @@ from gridmgr.backends.batch.download import _Receiver
 from gridmgr.model.ads import Ad, quote
 from gridmgr.workers.userlog.stories import read_stories
 from tests.backends.arc.conftest import client, make_mock, mock, mock_job, trusted  # noqa: F401
-from tests.backends.arc.jobs import failure_of
 from tests.backends.arc.mock_ce import Reply, as_json
+from tests.failures import failure_of
 from tests.workers.owner import Owner
 
 MEMORY = 200 << 20

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridmgr.model.calls import Edit, EditQueue
+from gridmgr.model.constraints import among
 from gridmgr.workers import queue
 from tests.lab.job import HELD
 from tests.lab.site import Site
@@ -15,7 +16,7 @@ IDS = st.tuples(st.integers(1, 4), st.integers(0, 6))
 
 @given(st.sets(IDS, min_size=1), IDS)
 def test_the_constraint_matches_exactly_its_jobs(jobs, other):
-    constraint = classad2.ExprTree(queue._among(queue._runs([f"{cluster}.{proc}" for cluster, proc in jobs])))
+    constraint = classad2.ExprTree(among(jobs))
     for cluster, proc in (*jobs, other):
         assert constraint.eval(classad2.ClassAd({"ClusterId": cluster, "ProcId": proc})) == (
             (cluster, proc) in jobs

@@ -6,9 +6,10 @@ import pytest
 
 from gridmgr.model import calls
 from gridmgr.model.ads import PackedAd
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import Cause, Severity
 from gridmgr.model.remote import Handle, Parcel, Resource
 from gridmgr.workers import remote
+from tests.failures import failure_of
 
 CE = Resource("condor", "condor ce.example ce.example")
 PARCEL = Parcel(Handle("7.0", "local#7.0#1", None), PackedAd("", ""))
@@ -41,9 +42,7 @@ def ping(owner, credential, resource=CE):
 
 
 def refusal(owner, credential):
-    with pytest.raises(FailedError) as raised:
-        ping(owner, credential)
-    return raised.value.failure
+    return failure_of(ping, owner, credential)
 
 
 def test_the_kept_copy_serves_after_the_jobs_own_file_is_gone(owner, mint):

@@ -2,15 +2,12 @@
 
 import itertools
 import uuid
-from pathlib import Path
 
-import pytest
 from msgspec.structs import replace
 
 from gridmgr.backends.arc import ArcBackend
 from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import Ad, quote
-from gridmgr.model.failures import FailedError
 from gridmgr.model.remote import Accepted, Done, Handle, Phase
 from tests.lab.waiting import wait_until
 
@@ -31,10 +28,6 @@ def make_job(folder, script="echo ran", files=None, resource="arc localhost:8443
 
 def literal(value):
     return quote(value) if isinstance(value, str) else str(value).lower()
-
-
-def iwd(job):
-    return Path(job.ad.string("Iwd"))
 
 
 def open_backend(resource, folder, proxy=None, token=None):
@@ -67,9 +60,3 @@ def wait_for(backend, job, *phases):
         return status if status.phase in (*phases, Phase.COMPLETED, Phase.FAILED) else None
 
     return wait_until(reached, lambda: f"{phases}, but {backend.poll([job.handle])}")
-
-
-def failure_of(call):
-    with pytest.raises(FailedError) as caught:
-        call()
-    return caught.value.failure

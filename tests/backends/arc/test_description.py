@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from gridmgr.backends.arc import ArcBackend, address, adl, delegation
 from gridmgr.model.ads import Ad, quote
 from gridmgr.model.failures import Cause, FailedError, Severity
-from tests.backends.arc.jobs import failure_of, make_job
+from tests.backends.arc.jobs import make_job
+from tests.failures import failure_of
 
 NAMESPACE = {"": adl.ADL}
 TEXT = st.text(st.characters(exclude_categories=["Cc", "Cs", "Cn"]), max_size=20)

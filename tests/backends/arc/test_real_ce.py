@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from gridmgr.backends.arc import blackout, connection
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.remote import Accepted, Done, Missing, Phase
-from tests.backends.arc.jobs import failure_of, iwd, make_job, open_backend, start, submit, wait_for
+from tests.backends.arc.jobs import make_job, open_backend, start, submit, wait_for
 from tests.backends.arc.mock_ce import Reply
+from tests.backends.jobs import folder_of
+from tests.failures import failure_of
 from tests.lab.pki import CA_FOLDER, HOUR, Authority, write_secret
 from tests.lab.processes import select
 from tests.lab.waiting import wait_until
@@ -79,15 +81,15 @@ def test_files_and_folders_go_there_and_back(arc, backend, tmp_path):
         TransferOutput="result, sub/one, two",
         TransferOutputRemaps=f"two = {tmp_path}/moved",
     )
-    (iwd(job) / "tree/empty").mkdir()
+    (folder_of(job) / "tree/empty").mkdir()
     (job,) = start(backend, job)
     status = finish(backend, job)
     assert (status.word, status.attrs["ExitCode"], status.attrs["ExitBySignal"]) == ("FINISHED", "0", "false")
     expected = {"out": "typed\n", "err": "oops\n", "result/tree/a/b": "deep", "result/c": "spread"}
     expected |= {"result/nil": "", "one": "one\n", tmp_path / "moved": "two\n"}
-    assert {name: (iwd(job) / name).read_text() for name in expected} == expected
-    assert (iwd(job) / "result/big").read_bytes() == big
-    assert (iwd(job) / "result/hollow").is_dir()
+    assert {name: (folder_of(job) / name).read_text() for name in expected} == expected
+    assert (folder_of(job) / "result/big").read_bytes() == big
+    assert (folder_of(job) / "result/hollow").is_dir()
     assert backend.clean([job.handle]) == [Done()]
     wait_until_dropped(arc, job)
     assert backend.poll([job.handle])[0].never_started is False
@@ -127,12 +129,16 @@ def test_awkward_text_arrives_unchanged(backend, tmp_path):
         start(backend, *(make(*case) for case in cases)), cases, strict=True
     ):
         finish(backend, job)
-        assert (iwd(job) / "out").read_text().split("\n") == [*words, "<a> & 'b' \"c\" $HOME `id é", "typed"]
-        assert {path.name: path.read_text() for path in (iwd(job) / "back").iterdir()} == {
+        assert (folder_of(job) / "out").read_text().split("\n") == [
+            *words,
+            "<a> & 'b' \"c\" $HOME `id é",
+            "typed",
+        ]
+        assert {path.name: path.read_text() for path in (folder_of(job) / "back").iterdir()} == {
             n: n for n in names
         }
-        assert (iwd(job) / "c d").read_text() == "top" * len(top)
-        assert set(variables) <= set((iwd(job) / "environ").read_text().split("|"))
+        assert (folder_of(job) / "c d").read_text() == "top" * len(top)
+        assert set(variables) <= set((folder_of(job) / "environ").read_text().split("|"))
 
 
 def test_the_ce_moves_urls_itself_and_a_failed_upload_is_no_completion(arc, connect, mock, tmp_path):
@@ -148,7 +154,7 @@ def test_the_ce_moves_urls_itself_and_a_failed_upload_is_no_completion(arc, conn
 
     taken, denied = start(backend, make("taken"), make("denied"))
     assert finish(backend, taken).attrs["ExitCode"] == "3"
-    assert (iwd(taken) / "out").read_text() == "fetched"
+    assert (folder_of(taken) / "out").read_text() == "fetched"
     assert [request.body for request in mock.seen("PUT .*/taken")] == [b"fetched"]
     status = wait_for(backend, denied)
     assert status.phase is Phase.FAILED
@@ -164,7 +170,7 @@ def test_a_non_zero_exit_completes_and_a_failure_of_the_ce_does_not(backend, tmp
     attrs = finish(backend, exits).attrs
     assert attrs["ExitCode"] == "3"
     assert 2 <= int(attrs["RemoteWallClockTime"]) < 100
-    assert (iwd(exits) / "out").read_text() == "partial\n"
+    assert (folder_of(exits) / "out").read_text() == "partial\n"
     status = wait_for(backend, broken)
     assert status.phase is Phase.FAILED
     assert status.reason.startswith("ARC job failed: ")
@@ -189,7 +195,7 @@ def test_the_ce_reads_resources_and_runtime_environments(arc, backend, tmp_path)
     wanted = "count=2 countpernode=2 memory=300 queue=long walltime=600 exclusivenode=true priority=77"
     assert {f"joboption_{option}" for option in wanted.split()} <= set(understood)
     finish(backend, job)
-    assert (iwd(job) / "out").read_text() == "on x y raw\n"
+    assert (folder_of(job) / "out").read_text() == "on x y raw\n"
 
 
 def test_one_request_serves_a_batch_and_a_bad_job_fails_alone(arc, backend, tmp_path):
@@ -215,7 +221,7 @@ def test_a_copy_with_no_input_waits_for_stage_in(arc, backend, tmp_path):
     waits, runs = submit(backend, make_job(tmp_path, **bare), make_job(tmp_path, **bare))
     backend.stage_in([runs])
     finish(backend, runs)
-    assert (iwd(runs) / "out").read_text() == "hello\n"
+    assert (folder_of(runs) / "out").read_text() == "hello\n"
     assert arc.jobs()[waits.handle.remote_id.split()[-1]] == "PREPARING"
     backend.cancel([waits.handle])
 
@@ -380,7 +386,7 @@ def test_a_missing_output_is_named_and_the_rest_arrives(backend, tmp_path):
         (failure,) = backend.stage_out([job])
         assert (failure.severity, failure.cause) == (Severity.FINAL, Cause.OUTPUT)
         assert failure.reason.startswith("File stage-out failed: a: ")
-        assert [(iwd(job) / name).read_text() for name in ("out", "b")] == ["out\nerr\n", "b\n"]
+        assert [(folder_of(job) / name).read_text() for name in ("out", "b")] == ["out\nerr\n", "b\n"]
 
 
 def test_a_frozen_or_dead_ce_is_an_outage_and_its_jobs_go_on(arc, backend, tmp_path, monkeypatch):
@@ -395,4 +401,4 @@ def test_a_frozen_or_dead_ce_is_an_outage_and_its_jobs_go_on(arc, backend, tmp_p
             assert failure_of(call).severity is Severity.OUTAGE
     (arc.session(job.handle.remote_id) / "go").touch()
     finish(backend, job)
-    assert (iwd(job) / "out").read_text() == "ran\n"
+    assert (folder_of(job) / "out").read_text() == "ran\n"

@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from gridmgr.backends.arc import adl, connection
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.remote import Accepted, Done, Missing, Phase
-from tests.backends.arc.jobs import failure_of, open_backend
+from tests.backends.arc.jobs import open_backend
 from tests.backends.arc.mock_ce import HANG_UP, Reply, as_json, for_each, item, record
+from tests.failures import failure_of
 from tests.lab.pki import Authority, write_secret
 
 

@@ -9,8 +9,9 @@ import pytest
 from gridmgr.backends.arc import connection, transfer
 from gridmgr.model.failures import Cause, Severity
 from gridmgr.model.remote import Done
-from tests.backends.arc.jobs import failure_of, iwd
 from tests.backends.arc.mock_ce import HANG_UP, Reply, as_json
+from tests.backends.jobs import folder_of
+from tests.failures import failure_of
 
 
 @pytest.fixture
@@ -35,9 +36,9 @@ def test_a_listing_cannot_name_a_place_outside_its_folder(mock, client, job, tmp
 
 @pytest.mark.parametrize("listing", [{"file": "to-file"}, {"file": "to-nothing"}, {"dir": "to-folder"}])
 def test_a_listing_cannot_write_through_a_link(mock, client, job, tmp_path, listing):
-    (iwd(job) / "result").mkdir()
+    (folder_of(job) / "result").mkdir()
     for name, target in {"to-file": "token", "to-nothing": "absent", "to-folder": "."}.items():
-        (iwd(job) / "result" / name).symlink_to(tmp_path / target)
+        (folder_of(job) / "result" / name).symlink_to(tmp_path / target)
     mock.on("session/result$", as_json(listing))
     mock.on("to-folder$", as_json({"file": "escaped"}))
     before = files_under(tmp_path)
@@ -49,7 +50,7 @@ def test_a_stream_is_never_taken_for_a_listing(mock, client, mock_job):
     mock.on("session/", as_json({"file": "extra"}))
     job = mock_job("j1")
     assert client.stage_out([job]) == [Done()]
-    assert (iwd(job) / "out").read_text() == '{"file": "extra"}'
+    assert (folder_of(job) / "out").read_text() == '{"file": "extra"}'
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_a_slow_download_finishes_and_a_stalled_one_does_not(mock, client, job, 
 
     mock.on("session/", Reply(pieces(40, 0.05)))
     assert client.stage_out([job]) == [Done()]
-    assert (iwd(job) / "result").stat().st_size == 40 * transfer.CHUNK
+    assert (folder_of(job) / "result").stat().st_size == 40 * transfer.CHUNK
     mock.on("session/", Reply(pieces(2, None)))
     assert client.stage_out([job])[0].reason == "File stage-out failed: ARC_JOB_STAGE_OUT timed out"
     over.set()
@@ -115,11 +116,11 @@ def test_a_download_is_streamed(mock, client, job):
         assert tracemalloc.get_traced_memory()[1] < 16 * 2**20
     finally:
         tracemalloc.stop()
-    assert (iwd(job) / "result").stat().st_size == 64 * 2**20
+    assert (folder_of(job) / "result").stat().st_size == 64 * 2**20
 
 
 def test_a_pipe_in_place_of_a_file_does_not_block(client, job):
-    os.mkfifo(iwd(job) / "result")
+    os.mkfifo(folder_of(job) / "result")
     job.ad.set("TransferInput", '"result"')
     assert client.stage_in([job])[0].severity is Severity.FINAL
     assert client.stage_out([job])[0].severity is Severity.FINAL

@@ -6,7 +6,6 @@ import os
 import pwd
 import time
 import traceback
-from pathlib import Path
 
 import htcondor2
 import psutil
@@ -21,7 +20,6 @@ from tests.lab.pool import new_folder
 from tests.lab.waiting import wait_until
 
 CLUSTERS = itertools.count(1)
-SLEEPER = "#!/bin/sh\nexec sleep 3600\n"
 
 
 def words(*items):
@@ -39,10 +37,6 @@ def make_job(resource, script="#!/bin/sh\necho ran\n", files=None, raw=None, **s
     attrs = {name: '"' + text.replace('"', '\\"') + '"' for name, text in texts.items()}
     ad = Ad.of({"ClusterId": str(cluster), "ProcId": "0", **attrs, **(raw or {})})
     return Job(Handle(f"{cluster}.0", tag, BatchBackend.describe(ad).intent_id, intent_at=now), ad)
-
-
-def folder_of(job):
-    return Path(job.ad.string("Iwd"))
 
 
 def with_id(job, remote_id):

@@ -7,9 +7,11 @@ import pytest
 
 from gridmgr.model.failures import Cause, Severity
 from gridmgr.model.remote import Accepted, Done, Missing, Phase
-from tests.backends.batch.driver import SLEEPER, folder_of, words
+from tests.backends.batch.driver import words
+from tests.backends.jobs import folder_of
 from tests.lab import slurm as lab_slurm
 from tests.lab.pki import write_secret
+from tests.lab.site import SLEEPER
 from tests.lab.waiting import wait_until
 
 pytestmark = pytest.mark.slurm

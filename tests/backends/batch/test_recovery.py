@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from gridmgr.backends.batch.address import copy_id
 from gridmgr.backends.batch.blahp import WINDOW
 from gridmgr.backends.batch.sandboxes import relative
-from gridmgr.model.failures import FailedError, Severity
+from gridmgr.model.failures import Severity
 from gridmgr.model.remote import Done, Missing, Phase, RemoteStatus
-from tests.backends.batch.driver import SLEEPER, is_busy
+from tests.backends.batch.driver import is_busy
+from tests.failures import outage_of
+from tests.lab.site import SLEEPER
 from tests.lab.sshd import shell
 from tests.lab.waiting import wait_until
 
@@ -118,9 +120,7 @@ def test_a_stopped_controller_is_an_outage_and_ends_no_job(local, slurm):
     calls = [("submit", [new]), ("poll", [running.handle])]
     with slurm.stopped():
         for method, *arguments in calls:
-            with pytest.raises(FailedError) as raised:
-                getattr(local, method)(*arguments)
-            assert raised.value.failure.severity is Severity.OUTAGE, method
+            outage_of(getattr(local, method), *arguments)
     still, absent = local.recover([running.handle, new.handle])
     assert isinstance(still, RemoteStatus)
     assert still.phase is Phase.RUNNING

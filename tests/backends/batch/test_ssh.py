@@ -5,22 +5,17 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Done, Phase
-from tests.backends.batch.driver import SLEEPER, folder_of
+from tests.backends.jobs import folder_of
+from tests.failures import outage_of
 from tests.lab import processes
 from tests.lab.pool import new_folder
+from tests.lab.site import SLEEPER
 from tests.lab.sshd import PORT, shell
 from tests.lab.waiting import wait_until
 
 pytestmark = pytest.mark.slurm
-
-
-def outage_of(call, *arguments):
-    with pytest.raises(FailedError) as raised:
-        call(*arguments)
-    assert raised.value.failure.severity is Severity.OUTAGE
-    return raised.value.failure
 
 
 def test_a_whole_batch_takes_one_login_and_leaves_nothing(sshd, make_driver):
@@ -31,7 +26,7 @@ def test_a_whole_batch_takes_one_login_and_leaves_nothing(sshd, make_driver):
     driver.run(*jobs)
     assert all((folder_of(job) / "out").read_bytes() == big for job in jobs)
     assert sshd.logins() - before == 1
-    blahpds = processes.select(sshd.sessions(), lambda process: process.name() == "blahpd")
+    blahpds = processes.named(sshd.sessions(), "blahpd")
     temporary = Path(max(blahpds, key=lambda process: process.pid).environ()["GAHP_TEMP"])
     assert temporary.stat().st_mode & 0o077 == 0  # batch scripts, with their environment, pass through it
     driver.close()
@@ -67,7 +62,7 @@ def test_a_key_with_a_passphrase_needs_no_agent(sshd, make_driver, cleanup):
     resource = f"batch slurm localhost:{PORT} --rgahp-user {sshd.account} --rgahp-key ~/.ssh/locked"
     driver = make_driver(f"{resource} --rgahp-pass /home/alice/.ssh/phrase --rgahp-nologin")
     assert driver.run(driver.job())[0].attrs["ExitCode"] == "0"
-    assert not processes.select(psutil.process_iter(), lambda process: process.name() == "ssh-agent")
+    assert not processes.named(psutil.process_iter(), "ssh-agent")
     for option in ("--rgahp-nopass", "--rgahp-pass ~/.ssh/wrong"):
         refused = outage_of(make_driver(f"{resource} {option}", ping=False).ping)
         assert refused.cause is Cause.CREDENTIAL_REFUSED

@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import pytest
 
@@ -8,13 +7,10 @@ from gridmgr.model.ads import quote
 from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.model.remote import Done
 from tests.backends.condor.client import Client, runnable, short_id, tagged
+from tests.backends.jobs import folder_of
 from tests.lab.pool import new_folder
 
 METHODS = ["namespace", "landlock"]
-
-
-def folder(job):
-    return Path(job.ad.string("Iwd"))
 
 
 def contents(place):
@@ -58,9 +54,9 @@ def test_output_goes_where_the_ad_says(confined):
     for _ in range(2):
         assert confined.stage_out(jobs) == [Done()] * len(jobs)
         for sent, (_, expected) in zip(jobs, shapes, strict=True):
-            assert contents(folder(sent)) == expected
+            assert contents(folder_of(sent)) == expected
         assert contents(away) == {"with space": "1", "o;=x": "out"}
-    assert [(folder(jobs[0]) / name).stat().st_mode & 0o100 for name in "ac"] == [0o100, 0]
+    assert [(folder_of(jobs[0]) / name).stat().st_mode & 0o100 for name in "ac"] == [0o100, 0]
 
 
 def test_a_path_that_cannot_be_written_fails_its_job_alone(ce, alice):
@@ -79,7 +75,7 @@ def test_a_path_that_cannot_be_written_fails_its_job_alone(ce, alice):
         assert f"cannot write {path}: " in failure.reason
     assert (fine, (own / "fine").read_text()) == (Done(), "hi\n")
     assert (contents(bobs), (own / "read-only").read_text()) == ({"file": "bob's"}, "kept")
-    assert ce.jobs(tagged(jobs[2]))[0]["SUBMIT_Iwd"] == str(folder(jobs[2]))
+    assert ce.jobs(tagged(jobs[2]))[0]["SUBMIT_Iwd"] == str(folder_of(jobs[2]))
     (own / "no").unlink()
     assert alice.stage_out(jobs[2:3]) == [Done()]
 
@@ -106,7 +102,7 @@ def test_a_hostile_ce_writes_only_where_the_local_ad_allows(ce, confined):
     assert results[4:] == [Done()] * 2
     assert contents(home) == {"profile": "mine", "key": "secret"}
     assert (home / "key").stat().st_mode & 0o777 == 0o600
-    assert [contents(folder(sent)) for sent in jobs[4:]] == [{"out": "hi", "err": ""}] * 2
+    assert [contents(folder_of(sent)) for sent in jobs[4:]] == [{"out": "hi", "err": ""}] * 2
     assert "Error receiving files from schedd" in results[1].reason
 
 
@@ -116,11 +112,11 @@ def test_a_job_that_lists_no_output_gets_no_folder_and_nothing_through_a_link(al
         [runnable("mkdir .ssh; echo evil | tee link .ssh/keys", {"TransferOutput": '".ssh,link"'})]
     )
     sent.ad.set("TransferOutput", "undefined")
-    (folder(sent) / "link").symlink_to(home / "profile")
+    (folder_of(sent) / "link").symlink_to(home / "profile")
     alice.wait_for([sent])
     assert "symbolic link" in alice.stage_out([sent])[0].reason
     assert contents(home) == {"profile": "mine"}
-    assert not (folder(sent) / ".ssh").exists()
+    assert not (folder_of(sent) / ".ssh").exists()
 
 
 def test_nothing_is_fetched_on_a_host_that_cannot_confine(tmp_path, monkeypatch):

@@ -1,18 +1,15 @@
 import os
 import socket
-from pathlib import Path
 
 import pytest
 
 from gridmgr.model.ads import quote
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import Cause, Severity
 from gridmgr.model.remote import Accepted, Done, Phase
 from tests.backends.condor.client import Client, handles, job, runnable, saved, short_id, tagged
+from tests.backends.jobs import folder_of
+from tests.failures import outage_of
 from tests.lab.pool import new_folder
-
-
-def folder(job):
-    return Path(job.ad.string("Iwd"))
 
 
 def test_jobs_that_differ_in_everything_share_a_cluster_in_order(alice):
@@ -30,7 +27,7 @@ def test_jobs_that_differ_in_everything_share_a_cluster_in_order(alice):
     assert list(map(short_id, jobs)) == [f"{cluster}.{proc}" for proc in range(3)]
     alice.wait_for(jobs)
     assert alice.stage_out(jobs) == [Done()] * 3
-    assert [(folder(job) / "out").read_text() for job in jobs] == [f"{n}\nsifg" for n in range(3)]
+    assert [(folder_of(job) / "out").read_text() for job in jobs] == [f"{n}\nsifg" for n in range(3)]
 
 
 def test_file_names_may_have_spaces_and_dollars(alice):
@@ -40,7 +37,7 @@ def test_file_names_may_have_spaces_and_dollars(alice):
     )
     alice.wait_for(jobs)
     assert alice.stage_out(jobs) == [Done()]
-    assert (folder(jobs[0]) / "out").read_text() == "12"
+    assert (folder_of(jobs[0]) / "out").read_text() == "12"
 
 
 def test_a_file_that_cannot_be_sent_fails_its_job_alone(alice):
@@ -78,7 +75,7 @@ def test_only_the_job_that_the_ce_refuses_fails(ce, alice, name, raw, words):
 def test_the_others_of_a_spoiled_batch_are_proved_never_to_have_started(ce, alice, mishap):
     jobs = alice.accepted([job() for _ in range(3)])
     if mishap == "file deleted":
-        (folder(jobs[1]) / "job.sh").unlink()
+        (folder_of(jobs[1]) / "job.sh").unlink()
     elif mishap == "removed at the CE":
         ce.run("condor_rm", short_id(jobs[1]))
     results = alice.stage_in(jobs[::2] if mishap == "left out" else jobs)
@@ -100,31 +97,24 @@ def test_a_full_ce_takes_what_it_can_and_is_busy_for_the_rest(make_pool):
         assert client.submit([job(user="vo01")])[0].severity is Severity.BUSY
 
 
-def outage(request, *arguments):
-    with pytest.raises(FailedError) as raised:
-        request(*arguments)
-    assert raised.value.failure.severity is Severity.OUTAGE
-    return raised.value.failure
-
-
 def test_a_ce_is_an_outage_while_it_is_down_or_refuses_us_and_is_found_again(make_pool):
     ce = make_pool("fickle", {"DENY_WRITE": "bob@*"})
     with Client(ce, "bob") as bob:
-        refusal = outage(bob.submit, [job(user="bob")])
+        refusal = outage_of(bob.submit, [job(user="bob")])
         assert refusal.cause is Cause.CREDENTIAL_REFUSED and "bob@" in refusal.reason
     with Client(ce, resource=f"condor nobody@localhost {ce.address}") as lost:
-        assert outage(lost.ping).reason.startswith("Error locating schedd nobody@localhost")
+        assert outage_of(lost.ping).reason.startswith("Error locating schedd nobody@localhost")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with Client(ce, resource=f"condor a 127.0.0.1:{closed.getsockname()[1]}") as lost:
-            assert outage(lost.ping).cause is Cause.UNREACHABLE
+            assert outage_of(lost.ping).cause is Cause.UNREACHABLE
     with Client(ce) as alice:
         jobs = alice.forward([job()])
         alice.wait_for(jobs, Phase.IDLE)
         ce.restart_schedd()
         alice.forward([job()])
         ce.stop_schedd()
-        assert outage(alice.submit, [job()]).cause is Cause.UNREACHABLE
-        assert outage(alice.poll, handles(jobs)).cause is Cause.UNREACHABLE
+        assert outage_of(alice.submit, [job()]).cause is Cause.UNREACHABLE
+        assert outage_of(alice.poll, handles(jobs)).cause is Cause.UNREACHABLE
         ce.start_schedd()
         assert alice.poll(handles(jobs))[0].phase is Phase.IDLE

@@ -241,10 +241,11 @@ EVALSET Walltime 60 * maxWallTime
 SET OnExitHold ExitBySignal =?= true
 """
 PILOT_WISHES = '+xcount = 1\n+maxMemory = 200\n+maxWallTime = 90\n+queue = "main"\n'
+AT_HOME = "environment = \"PILOT_AFTER='exit 3' PILOT_CLIENT=$HOME/client PILOT_BRACED=${HOME}/x\"\n"
 HOSTED = f"grid_resource = {Sshd.resource} --rgahp-glite {Sshd.sandbox_root.parent}/glite\n"
 SLURM = {
     "files": Shape(PLAIN_FILES + "batch_project = lab\nbatch_extra_submit_args = --comment=pilot"),
-    "hosted CE": Shape(HOSTED + PLAIN_FILES + PROXY + "batch_queue = main\nbatch_runtime = 5400"),
+    "hosted CE": Shape(HOSTED + PLAIN_FILES + PROXY + AT_HOME + "batch_queue = main\nbatch_runtime = 5400"),
     "held at exit": Shape(HELD_AT_EXIT, (HELD,)),
     "held": Shape("", (HELD,), meddle=hold),
     "removed": Shape("", (REMOVED,), meddle=remove),
