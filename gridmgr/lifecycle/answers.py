@@ -94,7 +94,8 @@ def _done(job: Job, done: Done, now: float) -> Step:
             inspected = job.inspected and job.goal is not Goal.RUN
             return _again(replace(job, remote_id=None, intent_at=0, inspected=inspected))
         case State.GM_HOLD:
-            return _again(replace(job, hold=None))
+            # A job that is not held now has been released already, and perhaps mended.
+            return _again(replace(job, hold=None, inspected=job.inspected and job.goal is not Goal.RUN))
         case _:
             return _again(job)
 

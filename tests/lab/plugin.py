@@ -15,6 +15,11 @@ SHOWN_LOGS = {"gridmgr.log": 60, "SchedLog": 15, "GridmanagerLog.*": 15, "Shadow
 MARKED_PROGRAMS = {"arc": "arcctl", "slurm": "slurmctld", "systemd": "systemctl"}
 
 
+def pytest_configure(config):
+    if config.option.basetemp:  # the controller made it in its own lab
+        Path(config.option.basetemp).parent.mkdir(parents=True, exist_ok=True)
+
+
 def pytest_runtest_setup(item):
     for marker, program in MARKED_PROGRAMS.items():
         if item.get_closest_marker(marker) and not shutil.which(program):

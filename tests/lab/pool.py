@@ -73,6 +73,7 @@ class Pool:
         self.configure(config, "90-pool")
         path = f"{release}/sbin:{release}/bin:" if version else ""
         self.env = {**os.environ, "CONDOR_CONFIG": str(self.config_file), "PATH": path + os.environ["PATH"]}
+        self.env.pop("COLUMNS", None)  # pytest's workers have it, and commands would fold their lines
 
     def __enter__(self):
         return self.start()

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from gridmgr.lifecycle import machine, moves
-from gridmgr.lifecycle.job import Contact, Copy, Goal, Job, State, goal_of
+from gridmgr.lifecycle.job import Contact, Copy, Goal, Hold, Job, State, goal_of
 from gridmgr.lifecycle.messages import (
     Admit,
     Event,
@@ -155,3 +155,9 @@ def test_every_choice_can_be_made():
     reached |= {step.job.state for kind in (Reroute, Yield) for _, step in steps(S.GM_SUBMITTED, kind)}
     reached |= {step.job.state for _, step in steps(S.GM_STAGE_IN, Done)}
     assert reached == moves.CHOICES
+
+
+def test_a_job_that_is_released_before_its_hold_is_seen_is_checked_again():
+    unroutable = Job(state=S.GM_HOLD, inspected=True, hold=Hold(Cause.BAD_JOB, "bad"))
+    step = machine.step(unroutable, Done(), Ad.of({"JobStatus": "1"}), NOW, GRACE)
+    assert (step.job.state, step.effects) == (S.GM_INIT, (Inspect(),))

@@ -85,13 +85,13 @@ class Faults:
             kinds = (Faults.remove, Faults.force_remove, Faults.hold, Faults.evict_copy, Faults.lose_copy)
             self.strike(job, [(kind, False) for kind in kinds])
 
-    def _for_a_while(self, mend, longest=60):
+    def _for_a_while(self, mend, longest=60, shortest=0):
         def over():
             self._pending -= 1
             self._world.note(None, "a fault is over")
             mend()
 
-        lasts = self._random.random() * self._random.choice((0.1, 1, 1, 5, longest))
+        lasts = shortest + self._random.random() * self._random.choice((0.1, 1, 1, 5, longest))
         self._pending += 1
         self._world.loop.call_later(lasts, over)
         return lasts
@@ -237,6 +237,13 @@ class Faults:
         if self._schedd.up and self._schedd.remove(job.id):
             wait = self._world.settings.remove_grace + REMOVAL_SLACK
             self._world.loop.call_later(wait, self._check_removal, job, self._world.loop.now)
+
+    @fault()
+    def remove_in_an_outage(self, job):
+        job.ce.up = False
+        past_the_check = self._world.settings.remove_grace + REMOVAL_SLACK + 1
+        self._for_a_while(lambda: setattr(job.ce, "up", True), shortest=past_the_check)
+        self.remove(job)
 
     def _check_removal(self, job, since):
         if self._local_until < since and not job.defect:

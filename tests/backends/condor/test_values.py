@@ -44,7 +44,9 @@ def stored(ce, job):
     """The copy's ad, as expression text."""
     cluster, _, _ = short_id(job).partition(".")
     ads = {f"0{cluster}.-1": Ad(), short_id(job): Ad()}
-    for line in (ce.dir / "spool/job_queue.log").read_bytes().decode(errors="replace").split("\n"):
+    log = (ce.dir / "spool/job_queue.log").read_bytes()
+    start = log.index(f"\n101 0{cluster}.-1 ".encode())  # other tests leave much before it
+    for line in log[start:].decode(errors="replace").split("\n"):
         if line.startswith("103 ") and (words := line.split(" ", 3))[1] in ads:
             ads[words[1]].set(*words[2:])
     parent, ad = ads.values()
