@@ -27,6 +27,10 @@ def test_every_job_but_a_cloud_job_is_claimed_by_default(selection):
     assert {select(GridResource=resource) for resource in CLOUDS} == {"stock"}
 
 
+def test_a_job_that_needs_a_reverse_gahp_stays_with_stock(selection):
+    assert selection()(GridResource="batch slurm login --rvgahp-socket /run/login.sock") == "stock"
+
+
 @pytest.mark.parametrize("place", ["before", "after"])
 def test_the_claim_may_be_set_in_any_file_and_a_pin_beats_it(selection, place):
     select = selection(**{place: 'gridmgr_claim = Owner == "alice" || Trial'})
