@@ -11,6 +11,7 @@ from gridmgr.backends.condor import address
 from gridmgr.backends.condor.address import JobId
 from gridmgr.backends.condor.connection import Connection, RefusedError
 from gridmgr.model.constraints import among, one_of, string
+from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.model.remote import Handle
 
 TAG = "SubmitterGlobalJobId"
@@ -58,7 +59,10 @@ class Copies:
     def ads(self, constraint: str, projection: Sequence[str], limit: int = -1) -> list[Any]:
         ours = self._ours(constraint)
         names = list(projection)
-        return list(self._connection.ask("querying", lambda schedd: schedd.query(ours, names, limit=limit)))
+        try:
+            return list(self._connection.ask("querying", lambda ce: ce.query(ours, names, limit=limit)))
+        except RefusedError as error:  # no job's fault: an overloaded schedd still answers a ping
+            raise FailedError(Severity.OUTAGE, Cause.REFUSED, str(error)) from None
 
     def where(self, constraint: str, projection: Sequence[str] = ()) -> list[Copy]:
         return [read(ad) for ad in self.ads(constraint, [*_NAMING, *projection])]

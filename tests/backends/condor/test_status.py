@@ -1,14 +1,20 @@
+from types import SimpleNamespace
+
 import classad2
+import htcondor2
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gridmgr.backends.condor import CondorBackend
 from gridmgr.backends.condor.address import job_id
-from gridmgr.backends.contract import Job
+from gridmgr.backends.condor.connection import Connection
+from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import quote
 from gridmgr.model.constraints import among
-from gridmgr.model.failures import Severity
-from gridmgr.model.remote import Done, Handle, Missing, Phase
+from gridmgr.model.failures import FailedError, Severity
+from gridmgr.model.remote import Done, Handle, Missing, Phase, Resource
 from tests.backends.condor.client import SUBMITTER, Client, handles, job, runnable, short_id, tagged
 from tests.lab.waiting import wait_until
 
@@ -19,6 +25,19 @@ ids = st.tuples(st.integers(1, 5), st.integers(0, 5))
 def test_a_constraint_matches_exactly_its_jobs(chosen, tried):
     ad = classad2.ClassAd({"ClusterId": tried[0], "ProcId": tried[1]})
     assert classad2.ExprTree(among(chosen)).eval(ad) == (tried in chosen)
+
+
+def test_a_ce_that_answers_pings_but_no_query_is_an_outage(monkeypatch):
+    def query(*_, **__):
+        raise htcondor2.HTCondorException("Failed to fetch ads from schedd")
+
+    monkeypatch.setattr(Connection, "schedd", SimpleNamespace(query=query))
+    monkeypatch.setattr(Connection, "check", lambda _: "alice")
+    backend = CondorBackend(Resource("condor", "condor ce pool", 1), Access(None, None, None))
+    for request in (backend.poll, backend.recover, backend.resume, backend.clean):
+        with pytest.raises(FailedError) as failed:
+            request([Handle("1.0", "local#1.0#1", "condor ce pool 1.0")])
+        assert failed.value.failure.severity is Severity.OUTAGE
 
 
 def test_a_run_is_followed_to_its_end_and_cleaned(ce, alice):
