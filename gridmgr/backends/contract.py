@@ -95,7 +95,7 @@ class Backend(Protocol):
         """Forward each job's renewed proxy."""
 
     def renew_lease(self, handles: Sequence[Handle], expires: int) -> list[Done | Failure]:
-        """Extend leases. Asked only for jobs whose `stage_in` reported JobLeaseExpiration."""
+        """Extend leases. Asked only for jobs that were accepted with one."""
 
     def testify(self, handle: Handle) -> Testimony:
         """All that the CE will say about one copy, for `gridmgr why`. It changes nothing there."""

@@ -35,7 +35,7 @@ def answer(job: Job, event: Answer, ad: Ad | None, now: float) -> Step:
         case Route():
             return _routed(job, event, ad, now)
         case Accepted():
-            return _accepted(job, event.remote_id, ad)
+            return _accepted(job, event, ad)
         case RemoteStatus():
             job = replace(job, suspended=job.state is State.GM_HOLD_REMOTE_JOB)
             return _again(observed(job, event), describe(event))
@@ -136,9 +136,10 @@ def _routed(job: Job, route: Route, ad: Ad | None, now: float) -> Step:
     return _again(replace(job, route=route, copy=copy))
 
 
-def _accepted(job: Job, remote_id: str, ad: Ad | None) -> Step:
+def _accepted(job: Job, accepted: Accepted, ad: Ad | None) -> Step:
     assert job.route is not None
-    save = saves.remote_id(ad or Ad(), job.route, remote_id)
+    remote_id = accepted.remote_id
+    save = saves.remote_id(ad or Ad(), job.route, remote_id, lease=accepted.lease)
     job = replace(job, copy=Copy.UNSURE, remote_id=remote_id)
     return go(job, State.GM_SUBMIT_SAVE, save, f"accepted as {remote_id}")
 

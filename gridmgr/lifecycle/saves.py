@@ -10,6 +10,8 @@ from gridmgr.model.remote import Route
 
 MAX_REASON = 1000  # stock cuts hold reasons at about this length too
 _HOLD_ATTRS = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+# A schedd evaluates no further, so not SYSTEM_PERIODIC_REMOVE either. In lower case it would not be written.
+_ENDS_POLICY = "UNDEFINED"
 _COMPLETED_STAYS = "(JobStatus =!= 4 || LeaveJobInQueue =?= true) && GridmgrPeriodicRemove"
 
 
@@ -31,10 +33,12 @@ def _completed(ad: Ad) -> dict[str, str]:
     return {COMPLETIONS: str(count)} if (count := ad.integer("NumJobCompletions")) else {}
 
 
-def remote_id(ad: Ad, route: Route, new_id: str, intent_at: int = 0) -> Save:
+def remote_id(ad: Ad, route: Route, new_id: str, intent_at: int = 0, lease: int = 0) -> Save:
     before = cleared(ad, "GridJobStatus", "LastRemoteStatusUpdate") | credential(route) | _completed(ad)
     if intent_at:
         before[INTENT_TIME] = str(intent_at)
+    if lease:  # only one that is in the ad is renewed
+        before["JobLeaseExpiration"] = str(lease)
     return Save((before, {"GridJobId": quote(new_id)}), provisional=not intent_at)
 
 
@@ -99,8 +103,10 @@ def hand_back(ad: Ad) -> Save:
 
 def finish(ad: Ad, now: float) -> Save:
     """Gives a completed job to the schedd, whose next policy sweep moves it to the history."""
-    kept, guards, after = {}, cleared(ad, "TimerRemove"), {}
-    # That sweep evaluates the job's policy first, which could turn its record into a removal.
+    kept, guards, after = {}, {}, {}
+    # That sweep evaluates policy first, which could turn the job's record into a removal.
+    if not ad.may_be_true("LeaveJobInQueue"):
+        guards["TimerRemove"] = _ENDS_POLICY
     if ad.may_be_true("PeriodicRemove") and (policy := ad.raw("PeriodicRemove") or "") != _COMPLETED_STAYS:
         kept["GridmgrPeriodicRemove"] = policy
         guards["PeriodicRemove"] = _COMPLETED_STAYS

@@ -98,6 +98,7 @@ class Missing(Struct, frozen=True, tag=True):
 
 class Accepted(Struct, frozen=True, tag=True):
     remote_id: str
+    lease: int = 0  # when the CE removes the copy unless that is put off; 0 for never
 
 
 class Done(Struct, frozen=True, tag=True, omit_defaults=True):

@@ -18,7 +18,7 @@ def test_kills_during_a_burst_leave_one_copy_of_each_job(make_site):
     site.submit().wait_until_staged()
     for done, milestone in enumerate(("submitting", "accepted as", "input staged")):
         before = site.log().count(milestone)
-        jobs = site.submit_many(100)
+        jobs = site.submit_many(100, "job_lease_duration = 3600")
         wait_until(lambda: site.log().count(milestone) > before, milestone, interval=0.002)  # noqa: B023
         site.kill_gridmgr()
         site.start_gridmgr()
@@ -30,6 +30,7 @@ def test_kills_during_a_burst_leave_one_copy_of_each_job(make_site):
         ad["SubmitterGlobalJobId"] for ad in site.ce.jobs("JobStatus != 3", "SubmitterGlobalJobId")
     )
     assert set(copies.values()) == {1}
+    assert site.local.count("JobLeaseExpiration > time()") == 300, "a lease that is not saved is not renewed"
 
 
 def test_a_job_that_vanishes_is_held_and_runs_again_only_when_released(make_site, gate):

@@ -16,7 +16,7 @@ SYSTEM_PERIODIC_HOLD_greed = JobStatus == 2 && Greed > 1
 SYSTEM_PERIODIC_HOLD_greed_REASON = strcat("greed of ", Greed)
 SYSTEM_PERIODIC_HOLD_greed_SUBCODE = Greed + 1
 SYSTEM_PERIODIC_HOLD = JobStatus == 2 && Suspect
-SYSTEM_PERIODIC_REMOVE = JobStatus == 2 && Unwanted
+SYSTEM_PERIODIC_REMOVE = JobStatus == 2 && Unwanted || Picky && ExitCode =?= 3
 DAGMAN_USER_LOG_SCAN_INTERVAL = 1
 DAGMAN_STARTUP_CYCLE_DETECT = false
 GRIDMANAGER_JOB_PROBE_INTERVAL = 2
@@ -144,6 +144,7 @@ def test_a_completed_job_stays_completed_whatever_its_periodic_expressions_say(s
     jobs = [site.submit(f"{policy} = JobStatus == 4", script=FAILS) for policy in policies]
     jobs.append(site.submit("periodic_remove = ExitCode =?= 3", script=FAILS))
     jobs.append(site.submit("+TimerRemove = QDate + 3600", script=FAILS))
+    jobs.append(site.submit("+Picky = true", script=FAILS))
     for job in jobs:
         assert outcome(job) == {"JobStatus": COMPLETED, "ExitCode": 3, "events": [0, 27, 5]}
 

@@ -108,9 +108,13 @@ def test_a_completed_job_stays_completed_whatever_its_periodic_remove_says(site)
 
 def test_leave_in_queue_is_obeyed(site):
     completed = site.submit("leave_in_queue = true")
+    # As another gridmanager sends it, which has yet to fetch its output.
+    leased = site.submit(
+        "+TimerRemove = QDate + 3600\nleave_in_queue = JobStatus == 4 && time() < TimerRemove"
+    )
     (removed,) = running_jobs(site, 1, "leave_in_queue = JobStatus == 3")
     removed.remove()
-    for job, status, last in ((completed, COMPLETED, 5), (removed, REMOVED, 9)):
+    for job, status, last in ((completed, COMPLETED, 5), (leased, COMPLETED, 5), (removed, REMOVED, 9)):
         assert job.wait_for(lambda ad: ad.get("JobFinishedHookDone"))["JobStatus"] == status
         assert job.in_queue()
         wait_until_cancelled(job)

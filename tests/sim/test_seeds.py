@@ -28,8 +28,8 @@ def test_a_seed_gives_the_same_run_every_time():
 
 
 def staging_before_the_id_is_saved(patch):
-    def save(*arguments, real=saves.remote_id):
-        whole = real(*arguments)
+    def save(*arguments, real=saves.remote_id, **options):
+        whole = real(*arguments, **options)
         return replace(whole, stages=whole.stages[:1]) if whole.provisional else whole
 
     patch(saves, "remote_id", save)

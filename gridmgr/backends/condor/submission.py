@@ -90,7 +90,7 @@ class Submission:
             return self._find_culprit(procs, error.failure)
         cluster = _Cluster(result, procs)
         self._unstaged.append(cluster)
-        return list(map(Accepted, self._remote_ids(cluster)))
+        return list(map(Accepted, self._remote_ids(cluster), (proc.lease for proc in procs)))
 
     def _finish(self, cluster: int, description: Description) -> None:
         edits = defaultdict(list)
@@ -178,7 +178,7 @@ def _faults(procs: Sequence[_Proc], inputs: Inputs) -> dict[int, Failure]:
 
 
 def _staged(remote_id: str, proc: _Proc, inputs: Inputs) -> Done:
-    attrs = {"JobLeaseExpiration": str(proc.lease)} if proc.lease else {}
+    attrs = {}
     if expiry := inputs.proxy_expiry(proc.copy):
         attrs["DelegatedProxyExpiration"] = str(delegation.expiry(proc.copy, expiry))
     return Done(attrs, idle(remote_id, proc.copy.integer("NumJobStarts")))

@@ -5,7 +5,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gridmgr.model.ads import Ad, quote
-from tests.backends.condor.client import Client, handles, job, short_id, tagged
+from tests.backends.condor.client import Client, handles, job, saved, short_id, tagged
 from tests.lab.pool import new_folder
 
 TRAPS = [
@@ -99,7 +99,9 @@ def test_local_attributes_stay_here_and_remote_ones_win(ce, alice):
     local = {"UserLog": '"job.log"', "OnExitHold": "true", "GridmgrPin": "1", "SUBMIT_Iwd": '"/"'}
     local |= {"AuthTokenSubject": '"me"', "x509userproxy": '""', "Env": '"A=1"', "NumRestarts": "3"}
     overrides = {"remote_RequestCpus": "4", "Remote_Environment": '"B=2"', "remote_remote_Queue": '"q"'}
-    (sent,) = alice.accepted([job(local | overrides | {"Err": quote("/lab/a;b"), "JobLeaseDuration": "600"})])
+    jobs = [job(local | overrides | {"Err": quote("/lab/a;b"), "JobLeaseDuration": "600"})]
+    (accepted,) = alice.submit(jobs)
+    (sent,) = saved(jobs, [accepted])
     ad = stored(ce, sent)
     for name in ("UserLog", "GridmgrPin", "AuthTokenSubject", "x509userproxy", "Env", "remote_RequestCpus"):
         assert ad.raw(name) is None
@@ -108,7 +110,7 @@ def test_local_attributes_stay_here_and_remote_ones_win(ce, alice):
     expected |= {"SubmitterId": '"local@localhost"', "SUBMIT_Iwd": sent.ad.raw("Iwd")}
     assert {name: ad.raw(name) for name in expected} == expected
     assert not ad.may_be_true("OnExitHold")
-    assert alice.stage_in([sent])[0].attrs == {"JobLeaseExpiration": ad.raw("TimerRemove")}
+    assert accepted.lease == ad.integer("TimerRemove") > 0
     assert alice.renew_lease(handles([sent]), 2**32)[0].attrs == {"JobLeaseExpiration": str(2**32)}
     assert ce.jobs(tagged(sent))[0]["TimerRemove"] == 2**32
 
