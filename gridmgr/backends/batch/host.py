@@ -13,6 +13,7 @@ import htcondor2
 from gridmgr.backends.batch.address import Login
 from gridmgr.backends.batch.child import Child, outage
 from gridmgr.backends.batch.scratch import SUBMIT_FILES, Scratch
+from gridmgr.backends.disk import write_whole
 
 PATIENCE = 150  # blahpd gives a script 30 s, and 20 s more to die; a loaded login node is slow
 _FAILED_START = "Failed to start GAHP"
@@ -174,10 +175,7 @@ class SshHost(Host):
             return [*options, "-oBatchMode=yes"] if self._login.batch_mode else options
         askpass = self._folder / "askpass"
         if not askpass.exists():
-            draft = askpass.with_suffix(f".{os.getpid()}")
-            draft.write_text(_ASKPASS)
-            draft.chmod(0o700)
-            draft.replace(askpass)
+            write_whole(askpass, _ASKPASS.encode(), askpass.with_suffix(f".{os.getpid()}"), mode=0o700)
         self._env |= {"SSH_ASKPASS": str(askpass), "SSH_ASKPASS_REQUIRE": "force", "DISPLAY": "none"}
         self._env["SSH_PASSPHRASE_FILE"] = passphrase
         options.append("-oBatchMode=no")

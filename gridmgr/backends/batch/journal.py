@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from gridmgr.backends.disk import write_whole
 from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.model.remote import Handle
 
@@ -58,19 +59,6 @@ class Journal:
         draft = self._folder / f".{os.getpid()}"
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            if durable:
-                _sync(draft)
-            draft.replace(self._folder / name)
-            if durable:
-                _sync(self._folder)
+            write_whole(self._folder / name, content, draft, durable=durable)
         except OSError as error:
             raise FailedError(Severity.OUTAGE, Cause.INTERNAL, f"Cannot note a submit: {error}") from error
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

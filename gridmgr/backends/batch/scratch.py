@@ -1,11 +1,12 @@
 """A folder for one blahpd's temporary files and ssh socket."""
 
-import fcntl
 import os
 import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
+
+from gridmgr.backends.disk import lock_folder
 
 # A submit script outlives its blahpd. If these were deleted under it, it could send a job without its files.
 SUBMIT_FILES = ("bl_*", "*FileList*", "ce-req-file-*")
@@ -21,14 +22,14 @@ class Scratch:
     def __init__(self, parent: Path, name: str) -> None:
         self.path = parent / name
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        turn = _locked(parent, wait=True)
+        turn = lock_folder(parent, wait=True)
         try:
             for other in parent.iterdir():
                 with suppress(BlockingIOError, FileNotFoundError):
-                    os.close(_locked(other))
+                    os.close(lock_folder(other))
                     _discard(other)
             self.path.mkdir()
-            self._lock = _locked(self.path)
+            self._lock = lock_folder(self.path)
         finally:
             os.close(turn)
 
@@ -42,13 +43,3 @@ def _discard(folder: Path) -> None:
     submitting = any(any(folder.glob(pattern)) for pattern in SUBMIT_FILES)
     if not submitting or time.time() - folder.stat().st_mtime > _LONGEST_SUBMIT:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _locked(folder: Path, *, wait: bool = False) -> int:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor

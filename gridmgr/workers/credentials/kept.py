@@ -3,7 +3,6 @@
 Workers authenticate with these, so a copy at a CE can be cancelled after the job's own files are gone.
 """
 
-import fcntl
 import math
 import os
 import re
@@ -16,6 +15,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from gridmgr.backends.disk import lock_folder, write_whole
 from gridmgr.model.remote import Credential
 from gridmgr.workers.credentials.secret import Secret
 
@@ -98,9 +98,8 @@ class KeptCopies:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+        descriptor = lock_folder(self._folder, wait=True)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
         finally:
             os.close(descriptor)
@@ -111,10 +110,4 @@ def _improved(kept: dict[Part, Copy], secrets: dict[Part, tuple[str, Secret]]) -
 
 
 def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    write_whole(path, content, path.with_name(f"{path.name}.new"), durable=True)
