@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import htcondor2
+from msgspec.structs import replace
 
 from gridmgr.backends.condor import address, delegation
 from gridmgr.backends.condor.connection import Connection, RefusedError
@@ -107,6 +108,13 @@ class CondorBackend:
     def cancel(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         """A completed copy is let go instead, so that the CE's history and accounting keep its exit."""
         found = self._copies.of(handles)
+        # An id that leads nowhere may have been edited. The job's tag still finds its copy.
+        if lost := [n for n, handle in enumerate(handles) if handle.remote_id and not found[n]]:
+            handles = list(handles)
+            for n in lost:
+                handles[n] = replace(handles[n], remote_id=None)
+            for n, copies in zip(lost, self._copies.of([handles[n] for n in lost]), strict=True):
+                found[n] = copies
         completed = [
             handle
             for handle, copies in zip(handles, found, strict=True)

@@ -161,6 +161,12 @@ def test_cancelling_by_tag_removes_every_copy(ce, alice):
         assert ce.count(f"{tagged(other[0])} && JobStatus != 3")
 
 
+def test_a_cancel_finds_the_copy_whose_id_was_edited(ce, alice):
+    edited, other = alice.forward([job(), job()])
+    assert alice.cancel([replace(edited.handle, remote_id=other.handle.remote_id)]) == [Done()]
+    assert [ce.count(f"{tagged(each)} && JobStatus != 3") for each in (edited, other)] == [0, 1]
+
+
 def test_a_tag_stays_text_in_a_constraint(ce, alice):
     (other,) = alice.accepted([job()])
     for tag in ("é#1.0#\\", 'a#1.0#\\"}) || true || member(1, {"', "a#1.0#$(x) \\n"):
