@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gridmgr.backends.arc import ArcBackend
 from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import Ad, quote
+from gridmgr.model.failures import Failure, Severity
 from gridmgr.model.remote import Accepted, Done, Handle, Phase
 from tests.lab.waiting import wait_until
 
@@ -60,3 +61,28 @@ def wait_for(backend, job, *phases):
         return status if status.phase in (*phases, Phase.COMPLETED, Phase.FAILED) else None
 
     return wait_until(reached, lambda: f"{phases}, but {backend.poll([job.handle])}")
+
+
+def finish(backend, job):
+    status = wait_for(backend, job)
+    assert status.phase is Phase.COMPLETED, status
+    assert backend.stage_out([job]) == [Done()]
+    return status
+
+
+def wait_until_dropped(arc, *jobs):
+    def dropped():
+        return not any(arc.session(job.handle.remote_id).exists() for job in jobs) and not (
+            {job.handle.remote_id.split()[-1] for job in jobs} & arc.jobs().keys()
+        )
+
+    wait_until(dropped, lambda: f"the CE drops the jobs, but has {arc.jobs()}")
+
+
+def settled(backend, *jobs):
+    def answer():
+        results = backend.recover([job.handle for job in jobs])
+        busy = any(isinstance(result, Failure) and result.severity is Severity.BUSY for result in results)
+        return None if busy else results
+
+    return wait_until(answer, "recovery settles")

@@ -14,7 +14,16 @@ from msgspec.structs import replace
 from gridmgr.backends.arc import blackout, connection
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.remote import Accepted, Done, Missing, Phase
-from tests.backends.arc.jobs import make_job, open_backend, start, submit, wait_for
+from tests.backends.arc.jobs import (
+    finish,
+    make_job,
+    open_backend,
+    settled,
+    start,
+    submit,
+    wait_for,
+    wait_until_dropped,
+)
 from tests.backends.arc.mock_ce import Reply
 from tests.backends.jobs import folder_of
 from tests.failures import failure_of
@@ -40,31 +49,6 @@ def connect(arc, tmp_path, cleanup):
 @pytest.fixture
 def backend(connect):
     return connect()
-
-
-def finish(backend, job):
-    status = wait_for(backend, job)
-    assert status.phase is Phase.COMPLETED, status
-    assert backend.stage_out([job]) == [Done()]
-    return status
-
-
-def wait_until_dropped(arc, *jobs):
-    def dropped():
-        return not any(arc.session(job.handle.remote_id).exists() for job in jobs) and not (
-            {job.handle.remote_id.split()[-1] for job in jobs} & arc.jobs().keys()
-        )
-
-    wait_until(dropped, lambda: f"the CE drops the jobs, but has {arc.jobs()}")
-
-
-def settled(backend, *jobs):
-    def answer():
-        results = backend.recover([job.handle for job in jobs])
-        busy = any(isinstance(result, Failure) and result.severity is Severity.BUSY for result in results)
-        return None if busy else results
-
-    return wait_until(answer, "recovery settles")
 
 
 def test_files_and_folders_go_there_and_back(arc, backend, tmp_path):
