@@ -8,7 +8,7 @@ from gridmgr.lifecycle.job import Copy, Goal, Hold, Job, State
 from gridmgr.lifecycle.messages import Answer, Remote, Save, Step, Withdraw, Withdrawn
 from gridmgr.lifecycle.moves import SAVING
 from gridmgr.model.ads import Ad
-from gridmgr.model.attributes import DISCARD, INTENT_TIME
+from gridmgr.model.attributes import CREDENTIAL, DISCARD, INTENT_TIME
 from gridmgr.model.calls import Action, Verdict
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.records import LogEvent, Record
@@ -18,6 +18,11 @@ MAX_TRIES = 6  # about a minute of trying, for what may pass
 MAX_PAUSE = 120
 VANISHED = "Job disappeared from remote schedd"
 
+_HIDDEN = Failure(
+    Severity.FINAL,
+    Cause.OTHER_ACCOUNT,
+    "The job's credential now stands for another identity, to which the CE does not show its copy",
+)
 _SUBMITTING = (State.GM_SUBMIT, State.GM_SUBMIT_SAVE, State.GM_STAGE_IN)
 _UNSETTLING = (State.GM_STAGE_OUT, State.GM_RELEASE_REMOTE_JOB, State.GM_HOLD_REMOTE_JOB)
 
@@ -40,7 +45,7 @@ def answer(job: Job, event: Answer, ad: Ad | None, now: float) -> Step:
             job = replace(job, suspended=job.state is State.GM_HOLD_REMOTE_JOB)
             return _again(observed(job, event), describe(event))
         case Missing():
-            return _missing(job, event)
+            return _failed(job, _HIDDEN, now) if _is_hidden(job, event, ad) else _missing(job, event)
         case Verdict():
             return _judged(job, event, ad, now)
         case Failure():
@@ -142,6 +147,12 @@ def _accepted(job: Job, accepted: Accepted, ad: Ad | None) -> Step:
     save = saves.remote_id(ad or Ad(), job.route, remote_id, lease=accepted.lease)
     job = replace(job, copy=Copy.UNSURE, remote_id=remote_id)
     return go(job, State.GM_SUBMIT_SAVE, save, f"accepted as {remote_id}")
+
+
+def _is_hidden(job: Job, missing: Missing, ad: Ad | None) -> bool:
+    """Only the identity that last saw a copy can tell that it is gone."""
+    last = ad.string(CREDENTIAL) if ad is not None and missing.maybe_hidden else None
+    return bool(last and job.route and job.route.credential.identity != last)
 
 
 def _missing(job: Job, missing: Missing) -> Step:

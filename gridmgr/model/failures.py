@@ -25,6 +25,7 @@ class Cause(StrEnum):
     REMOTE_HOLD = "remote_hold"
     REMOTE_FAILURE = "remote_failure"
     VANISHED = "vanished"
+    OTHER_ACCOUNT = "other_account"  # its copy may be running, where the job can no longer reach it
     POLICY = "policy"
     EXIT_POLICY = "exit_policy"
     WORKER = "worker"  # the job kills or hangs its worker

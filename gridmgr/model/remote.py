@@ -94,6 +94,7 @@ class Missing(Struct, frozen=True, tag=True):
     never_started: bool = False  # only with proof, since the job is then sent again
     detail: str = ""  # who removed it, when and why, if the CE says
     notes: dict[str, str] = {}
+    maybe_hidden: bool = False  # the CE says the same of a copy that another identity owns
 
 
 class Accepted(Struct, frozen=True, tag=True):

@@ -177,6 +177,20 @@ def test_a_renewed_proxy_is_delegated_again(arc, arc_site, gate):
     assert gate.starts() == sorted(job.id for job in jobs)
 
 
+def test_a_job_whose_proxy_becomes_anothers_does_not_run_twice(arc, arc_site, gate):
+    proxy = arc.proxy_file()
+    job = arc_site.submit(f"x509userproxy = {proxy}", script=gate.script, resource=arc.resource)
+    copy = job.wait_for(RUNNING)["GridJobId"]
+    write_secret(proxy, arc.authority.proxy("bob").pem, "alice")
+    held = job.wait_for(lambda ad: (ad["JobStatus"], ad["Managed"]) == (HELD, "Schedd"))
+    assert (held["GridmgrHoldCause"], held["GridJobId"]) == ("other_account", copy)
+    write_secret(proxy, arc.authority.proxy("alice").pem, "alice")
+    job.release()
+    gate.open()
+    job.wait_for(COMPLETED)
+    assert gate.starts() == ["0"]
+
+
 def test_an_operator_checks_the_ce_previews_a_job_and_asks_why(arc, arc_site, gate):
     token = arc.token_file()
     report = as_json(arc_site, "doctor", *arc.resource.split(), "--token", token, user="alice")

@@ -166,6 +166,13 @@ def test_a_job_goes_on_with_a_token_for_other_rights_and_leaves_no_orphan(eager,
     job.wait_for_event(26)
     renew(job, "token", issuer.token(scope=f"{COMPUTE} storage.read:/"))
     job.wait_for_event(25)
+    renew(job, "token", issuer.token("bob"))
+    for holds in (1, 2):  # a release must not send it again, as bob
+        held = job.wait_for(lambda ad, n=holds: (ad.get("NumSystemHolds"), ad["Managed"]) == (n, "Schedd"))
+        assert f"still at the CE as user {ACCOUNTS['alice']}" in held["HoldReason"]
+        if holds == 2:
+            renew(job, "token", issuer.token())
+        job.release()
     gate.open()
     assert job.wait_until_gone()["JobStatus"] == COMPLETED
     assert (job.output(), gate.starts()) == ("ran 0\n", ["0"])

@@ -23,6 +23,7 @@ _ADVICE = {
     Cause.REMOTE_HOLD: f"Remove what the CE objects to, {_RELEASE} That releases its copy there.",
     Cause.REMOTE_FAILURE: "`condor_release {job}` runs it again from the start.",
     Cause.VANISHED: "It may have run. If it is safe to repeat, `condor_release {job}` sends it again.",
+    Cause.OTHER_ACCOUNT: f"It may still be running. Put back the earlier credential or login, {_RELEASE}",
     Cause.POLICY: f"Change the policy expression or what it tests, {_RELEASE}",
     Cause.EXIT_POLICY: "`condor_release {job}` runs it again from the start.",
     Cause.WORKER: "Look for the job's id in gridmgr's log, and report it as a bug.",

@@ -5,6 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from gridmgr.backends.arc import address, adl, inquiry, removal, status
 from gridmgr.backends.arc.address import arc_id
 from gridmgr.backends.arc.blackout import Blackout
@@ -92,7 +94,15 @@ class ArcBackend:
         return self._run(lambda: self._transfer(fetch, jobs, Cause.OUTPUT, "File stage-out failed"))
 
     def suspend(self, handles: Sequence[Handle]) -> list[RemoteStatus | Missing | Failure]:
-        return missing_once_cancelled(handles, self.cancel(handles))
+        ids = [arc_id(handle) for handle in handles if handle.remote_id]
+        before = {} if self._anonymous else self._run(lambda: self._jobs.act("status", ids))
+        unseen = {job for job, item in before.items() if item.gone}
+        return [
+            replace(seen, maybe_hidden=arc_id(handle) in unseen) if isinstance(seen, Missing) else seen
+            for handle, seen in zip(
+                handles, missing_once_cancelled(handles, self.cancel(handles)), strict=True
+            )
+        ]
 
     def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
         return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs cannot hold jobs")] * len(handles)

@@ -38,7 +38,7 @@ async def statuses(jobs: Jobs, handles: Sequence[Handle]) -> list[RemoteStatus |
         job = arc_id(handle)
         item, record = items[job], records.get(job)
         if item.gone:
-            return Missing(handle.remote_id or "", detail="the CE does not know the job")
+            return Missing(handle.remote_id or "", detail="the CE does not know the job", maybe_hidden=True)
         if not item.ok:
             return item.failure("ARC_JOB_STATUS")
         if item.state in FINAL:

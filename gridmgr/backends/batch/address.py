@@ -44,6 +44,10 @@ class Login(NamedTuple):
     batch_mode: str = "yes"
     login_shell: str = "yes"
 
+    @property
+    def name(self) -> str:
+        return f"{self.user}@{self.host.lower()}:{self.port}".strip("@:")
+
 
 class CopyId(NamedTuple):
     lrms: str

@@ -34,7 +34,7 @@ class BatchBackend:
         self._host: Host = SshHost(folder, login) if login else LocalHost(folder, lrms)
         self._files: Files = SshFiles(self._host) if login else LocalFiles()
         self._blahp = Blahp(self._host, lrms)
-        self._journal = Journal(folder / "submits")
+        self._journal = Journal(folder / "submits", login.name if login else "this host")
         self._slurm = Slurm(self._host) if lrms == "slurm" else None
         self._named = lrms == "slurm" and self._host.is_plain
         self._observer = status.Observer(self._blahp, self._slurm, self._journal)
@@ -95,7 +95,11 @@ class BatchBackend:
             return [Done()] * len(handles)
         self._blahp.connect()
         found = dict(zip(named, self._search.find(named), strict=True))
-        troubles = self._stop([copy for copy in found.values() if isinstance(copy, CopyId)])
+        copies = [copy for copy in found.values() if isinstance(copy, CopyId)]
+        moved = [copy for copy in copies if self._journal.elsewhere(copy.sandbox)]
+        views = zip(moved, self._observer.statuses(moved), strict=True)
+        troubles = {copy.sandbox: seen for copy, seen in views if isinstance(seen, Failure)}
+        troubles |= self._stop([copy for copy in copies if copy.sandbox not in troubles])
         results = {
             handle: copy if isinstance(copy, Failure) else troubles.get(copy_id(handle).sandbox)
             for handle, copy in found.items()

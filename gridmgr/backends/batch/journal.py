@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from gridmgr.backends.disk import write_whole
-from gridmgr.model.failures import Cause, FailedError, Severity
+from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.remote import Handle
 
 _BEGUN = "since"
@@ -20,6 +20,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     name: str = ""  # of the batch script; empty for a submit that another manager may have made
     session: str = ""  # of the blahpd that was asked
     folder: str = ""  # blahp's Iwd
+    login: str = ""  # the account and host that it was sent to
     searchable: bool = True
     blahp_id: str = ""
     no_copy: bool = False  # it has not been sent, or provably made none
@@ -27,8 +28,9 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, login: str) -> None:
         self._folder = folder
+        self.login = login
 
     def begin(self) -> None:
         """From now on, an intent without a note was never sent."""
@@ -48,6 +50,14 @@ class Journal:
 
     def forget(self, sandbox: str) -> None:
         (self._folder / f"{sandbox}.json").unlink(missing_ok=True)
+
+    def elsewhere(self, sandbox: str) -> Failure | None:
+        """If another login sent the copy, this one cannot tell that it is gone."""
+        attempt = self.read(sandbox)
+        if attempt is None or attempt.no_copy or attempt.login in ("", self.login):
+            return None
+        reason = f"The job was sent to {attempt.login}, and {self.login}, now in GridResource, cannot see it"
+        return Failure(Severity.FINAL, Cause.OTHER_ACCOUNT, reason)
 
     def covers(self, handle: Handle) -> bool:
         try:

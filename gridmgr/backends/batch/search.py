@@ -55,7 +55,7 @@ class Search:
             return Attempt(sent_at=earliest, intent_at=handle.intent_at)
         if attempt.blahp_id:
             return copy._replace(blahp=attempt.blahp_id)
-        return _never_started(copy) if attempt.no_copy else attempt
+        return _never_started(copy) if attempt.no_copy else self._journal.elsewhere(copy.sandbox) or attempt
 
     def _search(self, doubts: dict[CopyId, Attempt]) -> dict[CopyId, Found]:
         # In this order: a submit that had ended before the listing was made is in it, or made no job.

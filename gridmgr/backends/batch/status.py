@@ -72,6 +72,8 @@ class Observer:
                 seen[copy] = _status(copy, Phase.COMPLETED, attrs=attrs)
             elif accounted is None:
                 seen[copy] = Failure(Severity.BUSY, Cause.UNREACHABLE, "Slurm's accounting does not answer")
+            elif elsewhere := self._journal.elsewhere(copy.sandbox):
+                seen[copy] = elsewhere
             else:
                 seen[copy] = Missing(
                     str(copy), detail="Slurm does not know the job, and it left no exit code"

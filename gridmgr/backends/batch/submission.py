@@ -83,6 +83,7 @@ class Submission:
             intent_at=job.handle.intent_at,
             name=name,
             folder=layout.folder,
+            login=self._journal.login,
             searchable=not description.names_cluster(job.ad),
         )
         return _Request(copy, text, attempt)

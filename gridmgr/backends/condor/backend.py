@@ -17,7 +17,7 @@ from gridmgr.backends.condor.submission import Submission
 from gridmgr.backends.condor.testimony import Witness
 from gridmgr.backends.condor.translate import Translator
 from gridmgr.backends.contract import Access, Job
-from gridmgr.backends.results import only_news
+from gridmgr.backends.results import Seen, only_news
 from gridmgr.model.ads import Ad, JobStatus
 from gridmgr.model.constraints import among
 from gridmgr.model.failures import Cause, Failure, Severity
@@ -159,9 +159,7 @@ class CondorBackend:
         self._copies.act(htcondor2.JobAction.Remove, still_unstaged, WITHDRAWN)
         return self._statuses.find(handles)
 
-    def _unless(
-        self, statuses: Sequence[RemoteStatus | Missing], phases: Sequence[Phase], undone: str
-    ) -> list[RemoteStatus | Missing | Failure]:
+    def _unless(self, statuses: Sequence[Seen], phases: Sequence[Phase], undone: str) -> list[Seen]:
         refusal = self._refusal(undone)
         return [refusal if isinstance(s, RemoteStatus) and s.phase in phases else s for s in statuses]
 

@@ -82,6 +82,15 @@ class Copies:
             ads = []
         return _match(handles, map(read, ads))
 
+    def other_owners(self, handles: Sequence[Handle]) -> dict[Handle, str]:
+        """Who owns those copies that are not ours. Only ids count, since anyone can forge a tag."""
+        if not (named := [handle for handle in handles if handle.remote_id]):
+            return {}
+        theirs = f"Owner =!= {string(self._connection.owner)} && JobStatus != 3 && ({_naming(named)})"
+        ads = self._connection.ask("querying", lambda schedd: schedd.query(theirs, [*_NAMING, "Owner"]))
+        found = zip(named, _match(named, map(read, ads)), strict=True)
+        return {handle: copies[0].text("Owner") for handle, copies in found if copies}
+
     def act(self, action: Any, jobs: Sequence[JobId] | str, reason: str) -> int:
         """Act on jobs that are known to be ours, or on those of ours that match. Returns how many obeyed."""
         if not jobs:

@@ -11,8 +11,10 @@ import htcondor2
 
 from gridmgr.backends.condor import address
 from gridmgr.backends.condor.copies import Copies, Copy, read
+from gridmgr.backends.results import Seen
 from gridmgr.model.ads import JobStatus, quote, words
 from gridmgr.model.constraints import among, one_of, string
+from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.remote import Changes, Handle, Missing, Phase, RemoteStatus
 from gridmgr.model.settings import MIRRORED
 
@@ -69,14 +71,16 @@ class Statuses:
             min(copies, key=lambda copy: copy.status == JobStatus.REMOVED, default=None) for copies in found
         ]
 
-    def tell(self, handles: Sequence[Handle], found: Sequence[Copy | None]) -> list[RemoteStatus | Missing]:
+    def tell(self, handles: Sequence[Handle], found: Sequence[Copy | None]) -> list[Seen]:
         """The status of each copy that `find` gave, and what became of the others."""
         absent = [handle for handle, copy in zip(handles, found, strict=True) if copy is None]
-        history = iter(self._copies.departed(absent, _STATE))
+        others: dict[Handle, Seen] = {h: _taken(o) for h, o in self._copies.other_owners(absent).items()}
+        gone = [handle for handle in absent if handle not in others]
+        for handle, copies in zip(gone, self._copies.departed(gone, _STATE), strict=True):
+            others[handle] = _missing(handle.remote_id or "", next(iter(copies), None))
         present = iter(self._statuses([copy for copy in found if copy]))
         return [
-            next(present) if copy else _missing(handle.remote_id or "", next(iter(next(history)), None))
-            for handle, copy in zip(handles, found, strict=True)
+            next(present) if copy else others[handle] for handle, copy in zip(handles, found, strict=True)
         ]
 
     def changes(self, submitters: Sequence[str], cursor: str) -> Changes:
@@ -177,6 +181,13 @@ def _literal(value: Any) -> str | None:
 def _notes(copy: Copy) -> dict[str, str]:
     values = ((note, copy.attrs.get(name.lower())) for note, name in _NOTES.items())
     return {note: str(value)[:_LONGEST_TEXT] for note, value in values if value}
+
+
+def _taken(owner: str) -> Failure:
+    reason = (
+        f"The job's copy is still at the CE as user {owner[:100]}, but its credential now maps to another"
+    )
+    return Failure(Severity.FINAL, Cause.OTHER_ACCOUNT, reason)
 
 
 def _missing(remote_id: str, copy: Copy | None) -> Missing:

@@ -325,7 +325,8 @@ def test_another_identity_cannot_see_or_cancel_a_copy(arc, connect, tmp_path):
     ours, theirs = connect(), connect(token=arc.token_file("bob"))
     original = make_job(tmp_path)
     (job,) = submit(ours, original)
-    assert isinstance(theirs.poll([job.handle])[0], Missing)
+    assert theirs.poll([job.handle])[0].maybe_hidden
+    assert theirs.suspend([job.handle])[0].maybe_hidden
     theirs.cancel([job.handle, original.handle])
     ours.stage_in([job])
     finish(ours, job)

@@ -35,6 +35,19 @@ def test_a_whole_batch_takes_one_login_and_leaves_nothing(sshd, make_driver):
     assert not list(driver.folder.glob("batch/sessions/*")) + list(driver.folder.glob("batch/submits/*.json"))
 
 
+def test_another_login_does_not_take_a_copy_for_gone(sshd, remote, make_driver):
+    intent = remote.job(SLEEPER)
+    (job,) = remote.started(intent)
+    sshd.add_account("successor")
+    other = make_driver(f"batch slurm successor@localhost:{PORT}", ping=False)
+    other.folder = remote.folder
+    other.kill()
+    for ask in (other.recover, other.suspend):
+        assert [seen.cause for seen in ask([job.handle, intent.handle])] == [Cause.OTHER_ACCOUNT] * 2
+    remote.wait_for([job], Phase.RUNNING)
+    assert remote.settled("cancel", job.handle) == [Done()]
+
+
 def test_a_killed_worker_leaves_no_connection(remote):
     helpers = remote.helpers()
     assert [helper.name() for helper in helpers] == ["ssh"]

@@ -13,7 +13,7 @@ from gridmgr.backends.condor.connection import Connection
 from gridmgr.backends.contract import Access, Job
 from gridmgr.model.ads import quote
 from gridmgr.model.constraints import among
-from gridmgr.model.failures import FailedError, Severity
+from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.model.remote import Done, Handle, Missing, Phase, Resource
 from tests.backends.condor.client import SUBMITTER, Client, handles, job, runnable, short_id, tagged
 from tests.lab.waiting import wait_until
@@ -185,7 +185,9 @@ def test_a_copy_with_our_tag_is_not_ours_if_someone_else_owns_it(ce, alice):
         (forgery,) = bob.forward([forgery])
         bob.wait_for([forgery])
     fooled = Job(forgery.handle, ours.ad)
-    assert isinstance(alice.recover([fooled.handle])[0], Missing)
+    for ask in (alice.recover, alice.poll, alice.suspend):
+        assert ask([fooled.handle])[0].cause is Cause.OTHER_ACCOUNT
+    assert isinstance(alice.recover([ours.handle])[0], Missing)
     assert fooled.handle.remote_id not in [seen.remote_id for seen in alice.changes([SUBMITTER], "").seen]
     assert "didn't send expected files" in alice.stage_out([fooled])[0].reason
     assert alice.cancel([ours.handle, fooled.handle]) == [Done()] * 2
