@@ -16,6 +16,7 @@ from gridmgr.backends.arc.rest import Item, Jobs, listed
 from gridmgr.backends.arc.tasks import each_of
 from gridmgr.backends.arc.transfer import Session
 from gridmgr.backends.contract import Access, Job
+from gridmgr.backends.proxies import own_proxy
 from gridmgr.backends.results import missing_once_cancelled, only_news
 from gridmgr.model.ads import Ad
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
@@ -117,7 +118,7 @@ class ArcBackend:
         return [failures.get(arc_id(handle), Done()) for handle in handles]
 
     def refresh_proxy(self, jobs: Sequence[Job]) -> list[Done | Failure]:
-        return self._run(lambda: self._refresh([arc_id(job.handle) for job in jobs]))
+        return self._run(lambda: self._refresh(jobs))
 
     def renew_lease(self, handles: Sequence[Handle], expires: int) -> list[Done | Failure]:
         return [Failure(Severity.FINAL, Cause.INTERNAL, "ARC CEs have no leases")] * len(handles)
@@ -151,7 +152,7 @@ class ArcBackend:
             raise
 
     async def _submit(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
-        delegation = await self._delegations.current() if self._delegations else ""
+        delegations = await self._delegate(jobs)
         results: dict[int, Accepted | Failure] = {}
         prefixes: dict[int, str] = {}
         batch: dict[int, bytes] = {}
@@ -159,6 +160,8 @@ class ArcBackend:
         for place, job in enumerate(jobs):
             try:
                 prefixes[place] = address.id_prefix(job.ad, self._resource)
+                if isinstance(delegation := delegations[place], Failure):
+                    raise delegation.as_error()
                 batch[place] = adl.describe(job, delegation)
                 size += len(batch[place])
             except FailedError as error:
@@ -168,6 +171,14 @@ class ArcBackend:
                     results[sent] = Accepted(prefixes[sent] + item.id) if item.ok else _refusal(item)
                 batch, size = {}, 0
         return [results[place] for place in range(len(jobs))]
+
+    async def _delegate(self, jobs: Sequence[Job]) -> list[str | Failure]:
+        if not self._delegations:
+            return [""] * len(jobs)
+        files = [own_proxy(job.ad) for job in jobs]
+        distinct = list(dict.fromkeys(files))
+        made = dict(zip(distinct, await each_of(self._delegations.current, distinct), strict=True))
+        return [made[file] for file in files]
 
     async def _transfer(
         self, move: Callable[[Session, Job], Awaitable[Done]], jobs: Sequence[Job], cause: Cause, phrase: str
@@ -212,13 +223,19 @@ class ArcBackend:
         failures = await removal.cancel(self._jobs, [job for ids in copies for job in ids])
         return [next((failures[job] for job in ids if job in failures), Done()) for ids in copies]
 
-    async def _refresh(self, ids: list[str]) -> list[Done | Failure]:
+    async def _refresh(self, jobs: Sequence[Job]) -> list[Done | Failure]:
         """The CE says which delegations the jobs use, so those of an earlier manager are renewed too."""
-        if not self._delegations:
-            return [Done()] * len(ids)
+        if not (delegations := self._delegations):
+            return [Done()] * len(jobs)
+        ids = [arc_id(job.handle) for job in jobs]
         items = await self._jobs.act("delegations", ids)
-        used = list({delegation for item in items.values() for delegation in listed(item.delegation_id)})
-        renewed = dict(zip(used, await each_of(self._delegations.renew, used), strict=True))
+        files = {
+            used: own_proxy(job.ad)
+            for job in jobs
+            for used in listed(items[arc_id(job.handle)].delegation_id)
+        }
+        outcomes = await each_of(lambda used: delegations.renew(used, files[used]), files)
+        renewed = dict(zip(files, outcomes, strict=True))
 
         def result(item: Item) -> Done | Failure:
             if not (item.ok or item.gone):

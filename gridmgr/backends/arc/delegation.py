@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from gridmgr.backends.arc.address import ID
 from gridmgr.backends.arc.connection import Connection, version_of, words
 from gridmgr.backends.certificates import der_bounds
+from gridmgr.backends.proxies import to_delegate
 from gridmgr.model.failures import Cause, FailedError, Severity
 
 REUSE_SECONDS = 3600  # ARC drops a delegation that no job has used for a day
@@ -24,49 +25,58 @@ _LIMITED_LANGUAGE = bytes.fromhex("060b2b060104019b5001010109")
 _LIMITED = bytes.fromhex("300f300d") + _LIMITED_LANGUAGE
 _CLOCK_SKEW = timedelta(minutes=5)
 
+_Source = tuple[Path, tuple[int, int]]  # a proxy file, and its version
+
 
 class Delegations:
-    """One delegation serves all the jobs that a worker submits with one proxy."""
+    """Jobs share a delegation only if they name the same proxy file, since a renewal reaches them all."""
 
-    def __init__(self, connection: Connection, proxy: Path) -> None:
+    def __init__(self, connection: Connection, kept: Path) -> None:
         self._connection = connection
-        self._proxy = proxy
-        self._current = ""
-        self._made = 0.0
-        self._version = (0, 0)
-        self._renewed: dict[str, tuple[int, int]] = {}  # with the proxy's version: many jobs ask for each
+        self._kept = kept
+        self._made: dict[_Source, str] = {}
+        self._since = 0.0
+        self._renewed: dict[str, _Source] = {}  # many jobs ask for each
 
-    async def current(self) -> str:
+    async def current(self, own: Path) -> str:
+        self._age()
         try:
-            version = version_of(self._proxy)
-            if not self._current or version != self._version or time.monotonic() > self._made + REUSE_SECONDS:
+            if (made := self._made.get(source := self._source(own))) is None:
                 response, request = await self._send("ARC_DELEGATION_NEW", "POST", "delegations?action=new")
                 # Only the id is taken from Location: the proxy goes to this CE whatever host that names.
                 made = response.headers.get("Location", "").rpartition("/")[2]
-                await self._answer("ARC_DELEGATION_NEW", made, request)
-                self._current, self._version, self._made = made, version, time.monotonic()
+                await self._answer("ARC_DELEGATION_NEW", made, request, source[0].read_bytes())
+                self._made[source] = made
         except (OSError, ValueError) as error:
             raise _failed(error) from error
-        return self._current
+        return made
 
     def forget(self) -> None:
-        """After trouble, the CE may no longer have it."""
-        self._current = ""
+        """After trouble, the CE may no longer have them."""
+        self._made.clear()
 
-    async def renew(self, delegation: str) -> None:
+    async def renew(self, delegation: str, own: Path) -> None:
+        self._age()
         try:
-            if self._renewed.get(delegation) == (version := version_of(self._proxy)):
+            if self._renewed.get(delegation) == (source := self._source(own)):
                 return
             path = f"{_path(delegation)}?action=renew"
             _, request = await self._send("ARC_DELEGATION_RENEW", "POST", path)
-            await self._answer("ARC_DELEGATION_RENEW", delegation, request)
-            self._renewed = {name: had for name, had in self._renewed.items() if had == version}
-            self._renewed[delegation] = version
+            await self._answer("ARC_DELEGATION_RENEW", delegation, request, source[0].read_bytes())
+            self._renewed[delegation] = source
         except (OSError, ValueError) as error:
             raise _failed(error) from error
 
-    async def _answer(self, call: str, delegation: str, request: bytes) -> None:
-        await self._send(call, "PUT", _path(delegation), sign(request, self._proxy.read_bytes()))
+    def _age(self) -> None:
+        if time.monotonic() > self._since + REUSE_SECONDS:
+            self._made, self._renewed, self._since = {}, {}, time.monotonic()
+
+    def _source(self, own: Path) -> _Source:
+        proxy = to_delegate(own, self._kept)
+        return proxy, version_of(proxy)
+
+    async def _answer(self, call: str, delegation: str, request: bytes, proxy: bytes) -> None:
+        await self._send(call, "PUT", _path(delegation), sign(request, proxy))
 
     async def _send(
         self, call: str, method: str, path: str, pem: bytes = b""

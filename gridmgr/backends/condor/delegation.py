@@ -1,25 +1,20 @@
 """Which proxy a CE gets, and how long it is valid."""
 
-import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import htcondor2
 
 from gridmgr.backends import evaluate
 from gridmgr.backends.condor.inputs import expiry_of
+from gridmgr.backends.proxies import own_proxy, to_delegate
 from gridmgr.model.ads import Ad
-from gridmgr.model.failures import FailedError
 
 
 def source(ad: Ad, kept: Path) -> tuple[str, int]:
-    """With its expiry. The kept copy may be a sibling's that lasts longer, so it is the last resort."""
-    own = os.path.join(evaluate.text(ad, "Iwd"), evaluate.text(ad, "x509userproxy").strip())
-    with suppress(FailedError):
-        if os.path.isfile(own) and (ends := expiry_of(own)) > time.time():
-            return own, ends
-    return str(kept), expiry_of(str(kept))
+    """With its expiry."""
+    path = str(to_delegate(own_proxy(ad), kept))
+    return path, expiry_of(path)
 
 
 def lifetime(ad: Ad) -> int:

@@ -266,8 +266,10 @@ def test_a_proxy_is_delegated_once_and_renewed(arc, connect, tmp_path, with_toke
     credentials = {"proxy": proxy, "token": arc.token_file() if with_token else None}
     backend = connect(**credentials)
     before = arc.requests()
-    jobs = submit(backend, make_job(tmp_path)) + submit(backend, make_job(tmp_path))
+    jobs = [submit(backend, make_job(tmp_path, x509userproxy=str(proxy)))[0] for _ in range(2)]
     assert arc.requests() - before == 4
+    shorter = arc.proxy_file(lifetime=HOUR)
+    (sibling,) = submit(backend, make_job(tmp_path, x509userproxy=str(shorter)))
 
     def hours_left(job):
         delegated = arc.delegation(job.handle.remote_id)
@@ -285,8 +287,11 @@ def test_a_proxy_is_delegated_once_and_renewed(arc, connect, tmp_path, with_toke
     assert arc.requests() - before == 4
     assert [hours_left(job) for job in jobs] == [9, 9]
     jobs += submit(backend, make_job(tmp_path))
-    assert hours_left(jobs[2]) == 9
-    backend.cancel([job.handle for job in jobs])
+    assert (hours_left(jobs[2]), hours_left(sibling)) == (9, 1)
+    write_secret(shorter, arc.authority.proxy("alice", 3 * HOUR).pem)
+    assert renewer.refresh_proxy([sibling]) == [Done()]
+    assert [hours_left(job) for job in (*jobs, sibling)] == [9, 9, 9, 3]
+    backend.cancel([job.handle for job in (*jobs, sibling)])
 
 
 def test_a_refused_credential_is_an_outage_that_names_it_until_it_is_renewed(arc, connect, tmp_path):

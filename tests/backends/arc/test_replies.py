@@ -245,7 +245,7 @@ def test_a_failed_delegation_has_bounded_tries_and_submits_nothing(
     mock.on("POST delegations", reply)
     proxy = write_secret(tmp_path / "proxy", authority.proxy().pem)
     with closing(open_backend(mock.resource, tmp_path, proxy=proxy)) as backend:
-        failure = failure_of(lambda: backend.submit([mock_job()]))
+        (failure,) = backend.submit([mock_job()])
     assert failure.severity is Severity.RETRY
     assert failure.reason.startswith("Proxy delegation failed: ")
     assert len(mock.requests) == 1
