@@ -1,5 +1,6 @@
 """The installed wheel, with its own unit, under a real systemd."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -123,6 +124,10 @@ def test_jobs_come_through_a_reload_a_kill_a_hang_and_an_upgrade(bare_site, inst
 
     # The hardening must let sendmail and batch clients be setuid.
     assert "NoNewPrivs:\t0" in Path(f"/proc/{named('gridmgr-core')[0].pid}/status").read_text()
+
+    # Local batch jobs get the hard limit.
+    worker = named("gridmgr-worker")[0]
+    assert re.search(r"core file size +0 +unlimited", Path(f"/proc/{worker.pid}/limits").read_text())
 
     # The hardening must leave it able to see and stop a stock gridmanager.
     moved, _ = site.submit_many(2, "+ForStock = true", resource=f"condor none@localhost {site.ce.address}")

@@ -46,10 +46,11 @@ def named(name):
     return processes.alive(processes.named(psutil.process_iter(), name))
 
 
-def test_the_payload_does_not_get_the_workers_memory_limit(batch_site, slurm):
-    job = batch_site.submit(script="#!/bin/bash\nulimit -d\n", resource=slurm.resource)
+def test_the_payload_does_not_get_the_workers_limits(batch_site, slurm):
+    script = "#!/bin/bash\nulimit -d; ulimit -c; umask; cat /proc/self/oom_score_adj\n"
+    job = batch_site.submit(script=script, resource=slurm.resource)
     job.wait_for(COMPLETED)
-    assert job.output() == "unlimited\n"
+    assert job.output().split() == ["unlimited", "unlimited", "0022", "0"]
 
 
 def test_the_history_keeps_ids_and_usage_and_the_payload_gets_no_daemon_variable(batch_site, resources, sshd):

@@ -121,7 +121,7 @@ class LocalHost(Host):
 
     def _start_blahp(self, session: str, scratch: Path) -> Child:
         # sbatch hands its limits on to the payload, which must not get the worker's.
-        argv = ["/bin/bash", "-c", 'ulimit -S -d hard; "$1"; exit', session, self._program]
+        argv = ["/bin/bash", "-c", 'ulimit -S -c hard -d hard; "$1"; exit', session, self._program]
         return Child(_FAILED_START, argv, self._env | {"GAHP_TEMP": str(scratch)}, Path("/"), PATIENCE)
 
     def _start_shell(self, profile: bool, patience: float | None) -> Child:

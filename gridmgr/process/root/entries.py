@@ -39,7 +39,8 @@ def enter_worker(channel: int, errors: int, settings: Settings, daemon: Account,
     except OSError as error:
         reason = f"Cannot make the owner's folder in {settings.state_dir}: {error}"
         return worker.refuse(connection, Failure(Severity.BUSY, Cause.WORKER, reason))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # its memory holds credentials
+    # Its memory holds credentials. A batch system's client lifts the limit for the payload.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     accounts.offer_to_oom_killer()
     accounts.forget_environment()
     accounts.become(owner or daemon)
