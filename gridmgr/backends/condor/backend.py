@@ -37,13 +37,16 @@ from gridmgr.model.remote import (
 _REASON = "by gridmanager"
 _NAP = 1.5  # a schedd sleeps for a second between the end of a job's input and its release
 _STOPPING = 60  # seconds for which a release waits for the end of the run that was held
+_STOP_SIGNS = ("CurrentHosts", "RemoteHost", "EnteredCurrentStatus", "ServerTime")
 _ENDED = (JobStatus.REMOVED, JobStatus.COMPLETED)
 
 
 def _stops(copy: Copy) -> bool:
     """A quiet schedd does not look for a slot for a job that was released before its shadow had gone."""
     held_for = copy.number("ServerTime") - copy.number("EnteredCurrentStatus")
-    return copy.status == JobStatus.HELD and bool(copy.text("RemoteHost")) and 0 <= held_for < _STOPPING
+    # RemoteHost is set only once the shadow has been spawned.
+    has_slot = copy.number("CurrentHosts") > 0 or bool(copy.text("RemoteHost"))
+    return copy.status == JobStatus.HELD and has_slot and 0 <= held_for < _STOPPING
 
 
 class CondorBackend:
@@ -93,7 +96,7 @@ class CondorBackend:
         return self._unless(statuses, (Phase.UNSTAGED, Phase.IDLE, Phase.RUNNING), "hold the job")
 
     def resume(self, handles: Sequence[Handle]) -> list[Done | Failure]:
-        found = self._copies.of(handles, ["NumJobStarts", "RemoteHost", "EnteredCurrentStatus", "ServerTime"])
+        found = self._copies.of(handles, ["NumJobStarts", *_STOP_SIGNS])
         ready = {h: copies for h, copies in zip(handles, found, strict=True) if not any(map(_stops, copies))}
         refusals = self._act(
             list(ready), list(ready.values()), htcondor2.JobAction.Release, lambda s: s == JobStatus.HELD

@@ -127,6 +127,9 @@ def test_a_release_waits_until_the_held_copy_has_stopped(ce, alice):
     assert alice.resume(handles(jobs))[0].severity is Severity.BUSY
     assert [status.phase for status in alice.poll(handles(jobs))] == [Phase.HELD, Phase.IDLE]
     ce.run("condor_qedit", stopping, "RemoteHost", "undefined")
+    ce.run("condor_qedit", stopping, "CurrentHosts", "1")  # as when its shadow has yet to be spawned
+    assert alice.resume(handles(jobs))[0].severity is Severity.BUSY
+    ce.run("condor_qedit", stopping, "CurrentHosts", "0")
     alice.resume(handles(jobs))
     assert [status.phase for status in alice.poll(handles(jobs))] == [Phase.IDLE, Phase.IDLE]
 
