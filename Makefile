@@ -20,7 +20,7 @@ bench:
 	@$(LAB) --disk python -m tests.bench $(ARGS)
 
 scale endurance:
-	@$(LAB) --disk python -m tests.bench.scale $@ $(ARGS)
+	@$(LAB) python -m tests.bench.scale $@ $(ARGS)
 
 soak:
 	@$(LAB) python -m tests.soak $(ARGS)

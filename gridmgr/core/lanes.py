@@ -19,6 +19,7 @@ STRIKES = 3
 SLOW_BATCH = 1.0  # after this long, jobs that wait get a batch of their own
 ABORT_AFTER = 2.0  # most transfers end sooner, and so spare their worker
 PAUSE_AFTER_LOSS = 0.2
+FEW_JOBS = 10  # so many never wait for the throttle
 
 Subject = TypeVar("Subject")
 
@@ -70,7 +71,8 @@ class Lane(Generic[Subject]):
 
     `send` answers the requests that it is given. `gate` is awaited before each batch is taken, and gives
     the most jobs that it may hold; behind a gate, a slow call is the CE's fault and never a job's.
-    With `abort`, a call is cancelled once all its jobs have withdrawn.
+    With `abort`, a call is cancelled once all its jobs have withdrawn. The lanes of one name that
+    have a `user` share a throttle.
     """
 
     def __init__(
@@ -83,6 +85,7 @@ class Lane(Generic[Subject]):
         width: int = 1,
         gate: Callable[[int], Awaitable[int]] | None = None,
         abort: bool = False,
+        user: str | None = None,
     ) -> None:
         self.name = name
         self.size = size
@@ -92,6 +95,8 @@ class Lane(Generic[Subject]):
         self.width = width
         self._gate = gate
         self._abort = abort
+        self._user = user
+        self._throttle = runtime.throttles[name]
         self._senders = 0
         self._under_way: dict[anyio.CancelScope, list[Request[Subject]]] = {}
         self._full: anyio.Event | None = None
@@ -128,6 +133,8 @@ class Lane(Generic[Subject]):
                     await self._full.wait()
                 self._full = None
             while self.waiting:
+                if self._user and len(self.waiting) > FEW_JOBS:
+                    await self._throttle.wait(self._user)
                 size = await self._gate(self.size) if self._gate else self.size
                 if batch := self._take(size):
                     await self._run(batch)
@@ -157,7 +164,7 @@ class Lane(Generic[Subject]):
         self._staff()
         subjects = [request.subject for request in batch] if self._suspects else []
         try:
-            with scope:
+            with scope, self._throttle.counting(self._user):
                 await self._send(batch)
                 for subject in subjects:
                     self._suspects.pop(subject, None)

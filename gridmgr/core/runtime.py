@@ -1,6 +1,6 @@
 """What every part of the core shares: the settings, the host, and an owner for its tasks."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -31,7 +31,7 @@ class Runtime:
         self.host = host
         self.now = host.clock
         self.tally = Tally()
-        self.throttle = Throttle(host.is_busy)
+        self.throttles: dict[str, Throttle] = defaultdict(lambda: Throttle(host.is_busy))  # by kind of call
 
     async def call(self, identity: Identity, call: Call[Reply], deadline: float) -> Reply:
         async with self.host.worker(identity) as worker:

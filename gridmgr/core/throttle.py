@@ -1,4 +1,4 @@
-"""Makes large transfers take turns while the host is busy, when more workers would only cost memory."""
+"""Makes large batches of one kind take turns on a busy host, where more workers would only cost memory."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

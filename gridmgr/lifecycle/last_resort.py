@@ -5,12 +5,14 @@ from gridmgr.lifecycle.job import Goal, Hold, goal_of
 from gridmgr.lifecycle.messages import Leave, Notice
 from gridmgr.lifecycle.notices import announce, departure
 from gridmgr.model.ads import Ad
+from gridmgr.model.attributes import PIN
 from gridmgr.model.failures import Cause
 
 
 def is_unsettled(ad: Ad) -> bool:
     """Whether the job still needs a last resort. The schedd logs no removal that came before a hand-back."""
-    return ad.string("Managed") == "External" or (goal_of(ad) is Goal.REMOVE and not ad.has("GridJobId"))
+    ours = ad.has(PIN) and ad.string("Managed") == "External"
+    return ours or (goal_of(ad) is Goal.REMOVE and not ad.has("GridJobId"))
 
 
 def last_resort(ad: Ad | None, error: str, now: float) -> Notice | Leave | None:

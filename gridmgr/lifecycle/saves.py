@@ -98,7 +98,7 @@ def forget_copy(ad: Ad, now: float, *, recheck: bool) -> Save:
 
 
 def hand_back(ad: Ad) -> Save:
-    return Save(({"Managed": '"Schedd"'}, cleared(ad, PIN, LOGGED) if is_evident(ad) else cleared(ad, PIN)))
+    return Save((cleared(ad, LOGGED) if is_evident(ad) else {}, {"Managed": '"Schedd"'}, cleared(ad, PIN)))
 
 
 def finish(ad: Ad, now: float) -> Save:

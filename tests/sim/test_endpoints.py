@@ -9,7 +9,7 @@ from gridmgr.core.endpoints.breaker import FIRST_RAMP, SILENT_AFTER
 from gridmgr.model.calls import Advertise, Ping, Poll, RemoteCall, Submit
 from gridmgr.model.remote import Phase
 from tests.sim.ces import STYLES, BatchCE, CondorCE
-from tests.sim.host import FLAKY
+from tests.sim.host import CLAIM_NONE, FLAKY
 from tests.sim.promises import events
 from tests.sim.scenarios import simulated
 from tests.sim.seeds import finish
@@ -90,6 +90,37 @@ async def test_a_long_silence_is_logged_as_unknown_status_once(world, kind, cras
     await finish(world)
     assert events(job) == [27, 1, 26, 29, 25, 30, 5]
     assert not world.ad(job).is_true("CurrentStatusUnknown")
+
+
+@simulated
+async def test_a_clock_that_is_set_back_does_not_speed_up_the_probes(world):
+    ce = world.add_ce(CondorCE)
+    ce.up = False
+    world.submit(ce)
+    await world.loop.sleep(10)
+    world.core.runtime.now = lambda: world.clock() - 3600
+    made = record_calls(world)
+    await world.loop.sleep(20)
+    assert 0 < len(made) < 30
+
+
+@simulated
+async def test_a_poll_that_waits_for_a_dead_ce_goes_with_the_last_job(world):
+    def fail_each_query(call):
+        ce.up = isinstance(call, Ping) and not gone
+
+    ce, gone = world.add_ce(CondorCE), False
+    ce.run_time = 1e9
+    (job,) = world.submit(ce)
+    await world.until(lambda: 1 in events(job), "it runs", job)
+    (endpoint,) = world.core.roster.endpoints
+    world.on_call = fail_each_query
+    await world.until(lambda: endpoint.poller._lane.waiting, "a poll waits for the CE")
+    gone = True
+    world.claim = CLAIM_NONE
+    world.core.reload(world.settings)
+    await world.until(lambda: not endpoint.tasks, "it is handed back", job)
+    assert not endpoint.poller._lane.waiting, "its lane would spin: an unused endpoint is not probed"
 
 
 @simulated

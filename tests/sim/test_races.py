@@ -4,10 +4,11 @@ import pytest
 
 from gridmgr.lifecycle.moves import IllegalMoveError
 from gridmgr.model.attributes import PIN
-from gridmgr.model.calls import EditQueue, Suspend
+from gridmgr.model.calls import EditQueue, Inspect, Suspend
 from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Handle, Phase
 from tests.sim.ces import STYLES, ArcCE, CondorCE
+from tests.sim.faults import Faults
 from tests.sim.host import CLAIM_NONE
 from tests.sim.promises import events
 from tests.sim.scenarios import simulated
@@ -126,6 +127,23 @@ async def test_a_hand_back_whose_reply_is_lost_leaves_the_next_managers_claim_al
     world.stock.start()
     await world.until(lambda: not world.core.roster.tasks, "its task ends", job)
     assert job.id in world.stock.jobs and world.schedd.is_managed(job.id)
+
+
+@simulated
+async def test_a_task_that_fails_as_it_hands_its_job_back_leaves_the_job_alone(world):
+    ce = world.add_ce(CondorCE)
+    ce.run_time = 1e6
+    (job,) = world.submit(ce)
+    await world.until(lambda: 1 in events(job), "it runs", job)
+    (faults := Faults(world)).stop()
+    once(world, sets("Managed", '"Schedd"'), lambda: faults.raise_in_lifecycle(job))
+    world.claim = CLAIM_NONE
+    world.core.reload(world.settings)
+    await world.until(lambda: Cause.INTERNAL in job.excuses and job.bug is None, "its task fails", job)
+    calls = []
+    world.on_call = calls.append
+    await world.until(lambda: not world.core.roster.tasks, "its task ends", job)
+    assert not [call for call in calls if isinstance(call, Inspect | EditQueue)]
 
 
 @pytest.mark.parametrize("style", STYLES)

@@ -72,7 +72,8 @@ class Breaker:
     def _back_off(self) -> None:
         """In proportion to the trouble's age, so a return is noticed within a fifth of the outage."""
         now = self._runtime.now()
-        pause = min(1 + (now - self._trouble_since) / 5, self._runtime.settings.resource_probe_interval)
+        age = max(now - self._trouble_since, 0)  # the clock may have been set back
+        pause = min(1 + age / 5, self._runtime.settings.resource_probe_interval)
         self.next_probe = now + pause * random.uniform(0.7, 1)
 
     async def _probe(self) -> None:

@@ -1,8 +1,10 @@
 """Finds each job's endpoint, which is made when it is first needed."""
 
 from collections.abc import Callable, Iterator
+from weakref import WeakValueDictionary
 
 from gridmgr.core.endpoints.endpoint import Endpoint
+from gridmgr.core.endpoints.polling import Rota
 from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Runtime
@@ -27,6 +29,7 @@ class Endpoints:
         self._scribe = scribe
         self._record_copies = record_copies
         self._all: dict[_Key, Endpoint] = {}
+        self._rotas: WeakValueDictionary[Resource, Rota] = WeakValueDictionary()
         self._of: dict[JobTask, Endpoint] = {}
 
     def __iter__(self) -> Iterator[Endpoint]:
@@ -60,9 +63,9 @@ class Endpoints:
             def paused() -> bool:
                 return resource.name in self.pauses.current
 
-            identity = Identity(user, credential)
+            identity, rota = Identity(user, credential), self._rotas.setdefault(resource, Rota())
             self._all[key] = Endpoint(
-                self._runtime, identity, resource, self._scribe, paused, self._record_copies
+                self._runtime, identity, resource, self._scribe, rota, paused, self._record_copies
             )
         return self._all[key]
 

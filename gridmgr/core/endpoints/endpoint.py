@@ -11,7 +11,7 @@ import structlog
 from gridmgr.core.endpoints.admission import Admission
 from gridmgr.core.endpoints.forwarding import WIDTH, Forwarder
 from gridmgr.core.endpoints.link import Link
-from gridmgr.core.endpoints.polling import Poller
+from gridmgr.core.endpoints.polling import Poller, Rota
 from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.lanes import Lane, Request
 from gridmgr.core.queue.scribe import Scribe
@@ -40,6 +40,7 @@ class Endpoint:
         identity: Identity,
         resource: Resource,
         scribe: Scribe,
+        rota: Rota,
         paused: Callable[[], bool],
         record_copies: Callable[[], None],
     ) -> None:
@@ -51,7 +52,7 @@ class Endpoint:
         self.control = control = anyio.Lock(fast_acquire=True)
         self.upkeep: dict[str, Lane[JobTask]] = {}  # for leases and proxies, made when first needed
         self.admission = Admission(self.link, (WIDTH + 1) * size, paused)
-        self.poller = Poller(self.link, scribe, status)
+        self.poller = Poller(self.link, scribe, status, rota)
         self._forwarder = Forwarder(self.link, size, record_copies)
         self._contact: Contact | None = None
         self._lanes = {
@@ -65,12 +66,11 @@ class Endpoint:
 
     def handle_lane(self, name: str, call: _HandleCall, turn: anyio.Lock | None = None) -> Lane[JobTask]:
         """A lane for requests whose detail is the job's handle."""
-        send = partial(self._send_handles, call, turn)
-        return Lane(self.link.runtime, name, send, MAX_BATCH, gate=self.link.breaker.gate)
+        return self.link.lane(name, partial(self._send_handles, call, turn), MAX_BATCH)
 
     def parcel_lane(self, name: str, call: _ParcelCall, size: int) -> Lane[JobTask]:
         """The same, for transfers, which need the job's ad too."""
-        return self.link.transfer_lane(name, partial(self._send_parcels, call), size, width=2)
+        return self.link.lane(name, partial(self._send_parcels, call), size, width=2)
 
     def ask(self, task: JobTask, what: Remote) -> Request[JobTask]:
         if what is Remote.SUBMIT:

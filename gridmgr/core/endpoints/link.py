@@ -15,7 +15,6 @@ from gridmgr.model.host import Identity, Worker
 from gridmgr.model.remote import Resource
 
 PING_DEADLINE = 60
-FEW_JOBS = 10  # so many never wait for the throttle
 
 
 class Link:
@@ -54,22 +53,12 @@ class Link:
         async with self.worker() as worker:
             return await worker.call(call, self.deadline, progress=progress)
 
-    def transfer_lane(
-        self, name: str, send: Callable[[list[Request[JobTask]]], Awaitable[None]], size: int, width: int
+    def lane(
+        self, name: str, send: Callable[[list[Request[JobTask]]], Awaitable[None]], size: int, width: int = 1
     ) -> Lane[JobTask]:
-        throttle, user = self.runtime.throttle, self.identity.user
-
-        async def gate(size: int) -> int:
-            if len(lane.waiting) > FEW_JOBS and self.breaker.passable:
-                await throttle.wait(user)
-            return await self.breaker.gate(size)
-
-        async def send_counted(batch: list[Request[JobTask]]) -> None:
-            with throttle.counting(user):
-                await send(batch)
-
-        lane = Lane(self.runtime, name, send_counted, size, width=width, gate=gate, abort=True)
-        return lane
+        """Only transfers are wider than one batch, and only they are cut short for jobs that withdraw."""
+        gate, user = self.breaker.gate, self.identity.user
+        return Lane(self.runtime, name, send, size, width=width, gate=gate, abort=width > 1, user=user)
 
     def answer(self, batch: Sequence[Request[Any]], results: Sequence[object]) -> None:
         vetted = [vet(result, self.runtime.settings) for result in results]

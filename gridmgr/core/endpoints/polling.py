@@ -9,7 +9,7 @@ import structlog
 from gridmgr.core.endpoints.link import Link
 from gridmgr.core.endpoints.vetting import vet
 from gridmgr.core.jobs.task import JobTask
-from gridmgr.core.lanes import Lane, Request
+from gridmgr.core.lanes import Request
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Bell
 from gridmgr.lifecycle.job import Job, State
@@ -26,6 +26,8 @@ SOONEST = 0.2  # from activity to a poll for changes
 SOONEST_SWEEP = 1.0  # the same, where a CE can only be asked about each job
 QUIET_SHARE = 5  # the pause is this fraction of the time since the last activity
 REST = 10  # times as long as the CE took to answer
+SHARED_REST = 4  # the same, between the extra polls of all a CE's endpoints
+LONGEST_BOOKING = 0.5  # so that one user's slow calls cannot keep the others waiting long
 # Extra polls are paid for from a budget, so that a CE which is never quiet is not polled all the time.
 BUDGET = 100
 SECONDS_PER_POLL = 10
@@ -34,19 +36,33 @@ FRESH_FOR = 5  # probe intervals, after which LastRemoteStatusUpdate is written 
 MAX_CURSOR = 1000
 
 
+class Rota:
+    """Spaces the extra polls of one CE, however many users and credentials it has."""
+
+    def __init__(self) -> None:
+        self._free_at = 0.0
+
+    def book(self, duration: float) -> float:
+        """When a poll that will take this long may begin."""
+        begins = max(anyio.current_time(), self._free_at)
+        self._free_at = begins + SHARED_REST * min(duration, LONGEST_BOOKING)
+        return begins
+
+
 class Poller:
-    def __init__(self, link: Link, scribe: Scribe, turn: anyio.Lock) -> None:
+    def __init__(self, link: Link, scribe: Scribe, turn: anyio.Lock, rota: Rota) -> None:
         self.answered_at = 0.0  # when the CE last answered a poll
         self._link = link
         self._scribe = scribe
         self._turn = turn
-        self._lane = Lane(link.runtime, "a poll", self._send, BATCH, gate=link.breaker.gate)
+        self._rota = rota
+        self._lane = link.lane("a poll", self._send, BATCH)
         self._copies: dict[str, JobTask] = {}  # by remote id
         self._watched: dict[JobTask, int] = {}  # with the round in which each last acted on its copy
         self._doubtful: dict[JobTask, None] = {}  # their copies changed while they were acting on them
         self._submitters: dict[str, None] = {}
         self._round = 0
-        self._last_duration = 0.0
+        self._last_duration = self._usual_duration = 0.0
         self._cursor = ""
         self._running = False
         self._bell = Bell()
@@ -72,6 +88,9 @@ class Poller:
         self._forget_id(task, last.remote_id)
         self._watched.pop(task, None)
         self._doubtful.pop(task, None)
+        if not self._copies:  # an unused endpoint is not probed, so they would be offered for ever
+            for request in list(self._lane.waiting):
+                request.withdraw()
 
     def _forget_id(self, task: JobTask, remote_id: str | None) -> None:
         if remote_id and self._copies.get(remote_id) is task:
@@ -103,7 +122,9 @@ class Poller:
             if now < due:
                 await self._bell.wait(due - now)
             elif await self._link.breaker.gate(1):
-                await self._poll_once(sweep=now >= self._sweep_at)
+                if now < self._sweep_at:
+                    await anyio.sleep_until(min(self._rota.book(self._usual_duration), self._sweep_at))
+                await self._poll_once(sweep=anyio.current_time() >= self._sweep_at)
         self._running = False
 
     def _price(self) -> float:
@@ -124,8 +145,8 @@ class Poller:
             await self._poll([task for task in self._doubtful if task in self._watched])
         now = anyio.current_time()
         # One slow answer, such as one that an outage held up, does not make a slow CE.
-        self._rested_at = now + REST * min(now - started, self._last_duration)
-        self._last_duration = now - started
+        self._usual_duration, self._last_duration = min(now - started, self._last_duration), now - started
+        self._rested_at = now + REST * self._usual_duration
         pause = max((now - self._active_at) / QUIET_SHARE, self._soonest)
         if pause < self._interval / 2:
             self._quick_at = min(self._quick_at, now + pause)

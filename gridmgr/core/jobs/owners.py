@@ -60,7 +60,7 @@ class Owners:
     ) -> Request[JobTask]:
         key = request.subject.user, name
         if key not in self._lanes:
-            self._lanes[key] = Lane(self._runtime, name, send, BATCH, width=WIDTH)
+            self._lanes[key] = Lane(self._runtime, name, send, BATCH, width=WIDTH, user=key[0])
         return self._lanes[key].add(request, request.subject.ad.size)
 
     async def _inspect(self, batch: _Batch) -> None:

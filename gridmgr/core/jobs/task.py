@@ -14,6 +14,7 @@ from gridmgr.lifecycle.job import Goal, Job, State, goal_of, new_job
 from gridmgr.lifecycle.last_resort import is_unsettled, last_resort
 from gridmgr.lifecycle.messages import Effect, Event, Leave, Notice, Noticed, Wake, Withdraw
 from gridmgr.lifecycle.moves import IllegalMoveError
+from gridmgr.model.attributes import PIN
 from gridmgr.model.remote import Handle
 
 log = structlog.get_logger()
@@ -105,9 +106,12 @@ class JobTask:
                 restarts += 1
                 self._abandon()
                 if isinstance(error, IllegalMoveError) or restarts > RESTARTS or not self.queued:
+                    self._world.tell(self, f"holding: {cause}", WAKE)
                     return await self._give_up(cause)
                 await self._settle()
                 await anyio.sleep(RESTART_PAUSE)
+                if self.queued and not self.ad.has(PIN):  # it was handed back, and may have another manager
+                    return await self._give_up(cause)
                 self._inbox = [WAKE]
                 self._world.tell(self, f"its task starts again after {cause}", WAKE)
         return self._set_alarm(None)
@@ -180,7 +184,6 @@ class JobTask:
             await self._next_post()
 
     async def _give_up(self, cause: str) -> None:
-        self._world.tell(self, f"holding: {cause}", WAKE)
         while self.queued and is_unsettled(self.ad):
             goal = goal_of(self.ad)
             if goal is not Goal.RUN:
