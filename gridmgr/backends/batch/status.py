@@ -72,7 +72,7 @@ class Observer:
                 seen[copy] = _status(copy, Phase.COMPLETED, attrs=attrs)
             elif accounted is None:
                 seen[copy] = Failure(Severity.BUSY, Cause.UNREACHABLE, "Slurm's accounting does not answer")
-            elif elsewhere := self._journal.elsewhere(copy.sandbox):
+            elif elsewhere := self._journal.elsewhere(copy.sandbox) or _anothers(self._slurm, numbers[copy]):
                 seen[copy] = elsewhere
             else:
                 seen[copy] = Missing(
@@ -83,6 +83,15 @@ class Observer:
     def _exit_record(self, copy: CopyId) -> str:
         attempt = self._journal.read(copy.sandbox)
         return exit_record(attempt.folder, copy) if attempt and attempt.blahp_id == copy.blahp else ""
+
+
+def _anothers(direct: Slurm, job: str) -> Failure | None:
+    """The owner's ssh configuration may have come to log in to another account."""
+    found = direct.details(job, ("State", "UserName"))
+    if not found or found["State"] in slurm.ENDED:
+        return None
+    reason = f"Slurm still has job {job} as user {found['UserName'][:100]}, but the login is now another's"
+    return Failure(Severity.FINAL, Cause.OTHER_ACCOUNT, reason)
 
 
 def is_active(seen: Seen) -> bool:

@@ -40,6 +40,7 @@ def test_another_login_does_not_take_a_copy_for_gone(sshd, remote, make_driver):
     (job,) = remote.started(intent)
     sshd.add_account("successor")
     other = make_driver(f"batch slurm successor@localhost:{PORT}", ping=False)
+    assert f"as user {sshd.account}" in other.recover([job.handle])[0].reason  # with no note of the submit
     other.folder = remote.folder
     other.kill()
     for ask in (other.recover, other.suspend):
