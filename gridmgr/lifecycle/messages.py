@@ -80,7 +80,7 @@ class Save(Struct, frozen=True):
     stages: tuple[dict[str, str], ...] = ()
     records: tuple[Record, ...] = ()
     recheck: bool = False  # the records may be in the logs already
-    patient: bool = False  # may wait while jobs are being forwarded
+    patient: bool = False  # its stages may wait while jobs are being forwarded
     provisional: bool = False  # GridJobId will be written again, so an expression with its value will do
 
 

@@ -4,7 +4,7 @@ import re
 import traceback
 from enum import Enum, auto
 
-from gridmgr.model.attributes import HOLD_CAUSE, LOGGED, PIN
+from gridmgr.model.attributes import DISCARD, HOLD_CAUSE, LOGGED, PIN
 from gridmgr.model.calls import Action
 from gridmgr.model.failures import Cause
 from gridmgr.model.records import LogEvent
@@ -138,6 +138,9 @@ class Promises:
         self._require(job, name == PIN or job.id not in self._world.stock.jobs, f"two managers, at {name}")
         if raw == '"ScheddDone"':
             self.leaving(job)
+        task = self._world.core and self._world.core.roster.tasks.get(job.id)
+        if raw == '"Schedd"' and task and task.job.yielding and ad.integer("JobStatus") == HELD:
+            job.excuses.add(Excuse.HELD_BETWEEN_MANAGERS)
         if name != "JobStatus":
             return
         before = ad.integer("JobStatus")
@@ -154,7 +157,9 @@ class Promises:
     def logging(self, job, number, detail):
         if number == E.ABORTED:
             self.leaving(job)
-        unlogged = number == RELEASED_EVENT and _last(job, E.HELD, number) != E.HELD and self._world.core
+        unlogged = number == RELEASED_EVENT and _last(job, E.HELD, number) != E.HELD
+        # A daemon that starts later ends the run with a 004, unless its copy was spent already.
+        unlogged = unlogged and (self._world.core or self._world.ad(job).has(DISCARD))
         late = number == E.HELD and self._world.schedd.status(job.id) in (IDLE, RUNNING)
         if unlogged or late:
             job.excuses.add(Excuse.BRIEF_HOLD)

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import anyio
+import msgspec
 
 from gridmgr.core.lanes import Lane, Request, is_innocent
 from gridmgr.core.queue.edits import plan
@@ -19,8 +21,10 @@ from gridmgr.model.calls import DropRemoved, EditQueue
 from gridmgr.model.remote import Done
 
 PATIENCE = 10  # the longest that a save gives way to forwarding
+BACKLOG = 500  # of patient saves that have stopped waiting
 MAX_REST = 1.0
 _DONE = Done()
+_unpack = msgspec.msgpack.Decoder(Save).decode
 
 
 def _has_let_go(ad: QueuedAd, save: Save) -> bool:
@@ -47,46 +51,50 @@ class Scribe:
     def save(
         self, ad: QueuedAd, save: Save, reply: Callable[[Any], None], busy: Callable[[], bool] = bool
     ) -> Request[QueuedAd]:
-        """A patient save waits while `busy` is true."""
+        """A patient save's edits wait while `busy` is true."""
         request = Request(ad, reply, save)
-        if save.patient and busy():
-            request.lane = self
-            self._waiting[request] = anyio.current_time() + PATIENCE, busy
-            if not self._releasing:
-                self._releasing = True
-                self._runtime.supervise("patient saves", self._release)
+        if save.records and self._mirror.get(ad.id) is ad:
+            self._logbook.write(ad, self._mirror.account(ad), save, partial(self._logged, request, busy))
         else:
-            self._begin(request)
+            self._logged(request, busy)
         return request
 
     def withdraw(self, request: Request[QueuedAd]) -> None:
         """A save is never taken back, but a patient one stops waiting."""
         del self._waiting[request]
+        request.lane, request.detail = None, _unpack(request.detail)
         self._begin(request)
 
     def drop(self, ad: QueuedAd, reply: Callable[[Any], None]) -> None:
         """Take a removed job out of the queue."""
         self._add(self._drops, Request(ad, reply))
 
+    def _logged(self, request: Request[QueuedAd], busy: Callable[[], bool]) -> None:
+        if request.detail.patient and not request.withdrawn and busy():
+            # A whole burst waits here, and the room that it takes is never given back.
+            request.lane, request.detail = self, msgspec.msgpack.encode(request.detail)
+            self._waiting[request] = anyio.current_time() + PATIENCE, busy
+            if not self._releasing:
+                self._releasing = True
+                self._runtime.supervise("patient saves", self._release)
+        else:
+            self._begin(request)
+
     async def _release(self) -> None:
         while self._waiting:
             await anyio.sleep(0.1)
             now = anyio.current_time()
-            for request in [each for each, (due, busy) in self._waiting.items() if due <= now or not busy()]:
+            ready = (each for each, (due, busy) in self._waiting.items() if due <= now or not busy())
+            for request in list(islice(ready, max(BACKLOG - len(self._patient.waiting), 0))):
                 self.withdraw(request)
         self._waiting, self._releasing = {}, False
 
     def _begin(self, request: Request[QueuedAd]) -> None:
-        request.lane = None
-        ad, save = request.subject, request.detail
+        save = request.detail
         if any("JobStatus" in stage for stage in save.stages):
-            lane = self._statuses
+            self._add(self._statuses, request)
         else:
-            lane = self._patient if save.patient else self._urgent
-        if save.records and self._mirror.get(ad.id) is ad:
-            self._logbook.write(ad, self._mirror.account(ad), save, partial(self._add, lane, request))
-        else:
-            self._add(lane, request)
+            self._add(self._patient if save.patient else self._urgent, request)
 
     def _add(self, lane: Lane[QueuedAd], request: Request[QueuedAd]) -> None:
         def answered(answer: object) -> None:
