@@ -11,6 +11,7 @@ from gridmgr.model.attributes import DISCARD
 from gridmgr.model.failures import Cause
 from gridmgr.model.remote import Phase, RemoteStatus
 
+_NOTHING: dict[str, str] = {}
 _HELD_ON_REQUEST = 1  # the HoldReasonCode of condor_hold, and so of our own holds at the CE
 
 
@@ -90,8 +91,8 @@ def _follow(job: Job, ad: Ad, remote: RemoteStatus, now: float) -> Step:
             attrs = runs.exit_attrs(remote) | saves.completions(ad)
             return go(job, State.GM_EXIT_POLICY, JudgeExit(attrs))
     # Most jobs spend their life here, so keep no more of the status than is needed.
-    job = replace(job, remote=replace(remote, attrs={}) if remote.attrs else remote, failure=None, tries=0)
-    return go(job, State.GM_SUBMITTED, None)
+    remote = replace(remote, attrs=_NOTHING, notes=remote.notes or _NOTHING)
+    return go(replace(job, remote=remote, failure=None, tries=0), State.GM_SUBMITTED, None)
 
 
 def _released_here(ad: Ad, remote: RemoteStatus) -> bool:

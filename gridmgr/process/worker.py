@@ -17,7 +17,7 @@ from gridmgr.model.calls import Call
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.host import Identity
 from gridmgr.model.settings import Settings
-from gridmgr.process import logs
+from gridmgr.process import logs, memory
 from gridmgr.process.frames import LENGTH, Logged, Raised, Returned, frame
 from gridmgr.workers.context import Context
 from gridmgr.workers.dispatch import HANDLERS, dispatch
@@ -50,6 +50,8 @@ def serve(channel: socket.socket, settings: Settings, folder: Path) -> None:
                 outcome = _perform(_decode_call(_receive(channel)), context)
                 outcome.growth = _peak_memory() - start
                 send(outcome)
+                del outcome
+                memory.give_back()
     finally:
         close_backends()
 

@@ -1,7 +1,6 @@
 """The runs of a job's payload, and what their ends have in common."""
 
 from collections import Counter
-from statistics import median
 
 from msgspec.structs import replace
 
@@ -106,6 +105,8 @@ def _one(dossier: Dossier, cut: Attempt, later: list[Attempt]) -> Finding:
 
 def _several(cut: list[Attempt]) -> Finding:
     lengths = [_length(attempt) for attempt in cut]
+    from statistics import median  # most of a megabyte, which few daemons ever need
+
     usual = median(lengths)
     alike = sum(
         abs(length - usual) <= max(ALIKE * usual, SLACK) / (1 + (len(cut) == 2)) for length in lengths

@@ -18,7 +18,7 @@ _GRANTED = Done()
 class Admission:
     def __init__(self, link: Link, window: int, paused: Callable[[], bool]) -> None:
         self.waiting: OrderedDict[Request[JobTask], None] = OrderedDict()
-        self.slots: set[JobTask] = set()  # a job that is found at the CE takes one, whatever the limit
+        self.slots: dict[JobTask, None] = {}  # a job that is found at the CE takes one, whatever the limit
         self.forwarding: set[JobTask] = set()
         self._link = link
         self._window = window
@@ -50,14 +50,14 @@ class Admission:
         if job.goal is Goal.GONE or not (job.admitted or job.copy is not Copy.NONE):
             self.release(task)
             return
-        self.slots.add(task)
+        self.slots[task] = None
         if job.state not in _FORWARDING and task in self.forwarding:
             self.forwarding.remove(task)
             self.admit()
 
     def release(self, task: JobTask) -> None:
         if task in self.slots:
-            self.slots.remove(task)
+            del self.slots[task]
             self.forwarding.discard(task)
             self.admit()
 
@@ -66,7 +66,9 @@ class Admission:
             room = min(self.limit - len(self.slots), self._window - len(self.forwarding), len(self.waiting))
             for _ in range(room if room > 0 and self._link.breaker.lets_pass() else 0):
                 request, _ = self.waiting.popitem(last=False)
-                self.slots.add(request.subject)
+                self.slots[request.subject] = None
                 self.forwarding.add(request.subject)
                 request.answer(_GRANTED)
+            if not self.waiting:
+                self.waiting.clear()  # gives back the room of its largest size
         self._in_burst = len(self.forwarding) >= (1 if self._in_burst else BURST)

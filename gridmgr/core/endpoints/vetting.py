@@ -53,7 +53,7 @@ def _is_id(text: str) -> bool:
 def _status(status: RemoteStatus, settings: Settings) -> RemoteStatus:
     return replace(
         status,
-        word=status.word[:MAX_WORD],
+        word=_shared(status.word[:MAX_WORD]),
         attrs=_attrs(status.attrs, settings),
         starts=status.starts and _int32(max(status.starts, 0)),
         reason=status.reason[:MAX_TEXT],
@@ -61,6 +61,12 @@ def _status(status: RemoteStatus, settings: Settings) -> RemoteStatus:
         subcode=_int32(status.subcode),
         notes=_notes(status.notes),
     )
+
+
+@lru_cache(maxsize=64)
+def _shared(word: str) -> str:
+    """One object for all the jobs that keep it."""
+    return word
 
 
 def _int32(number: int) -> int:

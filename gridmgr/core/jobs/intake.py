@@ -103,6 +103,8 @@ class Intake:
 
     def _taken(self, ad: QueuedAd, answer: object) -> None:
         changed = self._pending.pop(ad)
+        if not self._pending:
+            self._pending.clear()  # gives back the room of its largest size
         if isinstance(answer, Failure) and not is_innocent(answer):
             log.error("cannot take the job; will try again", job=ad.id, reason=answer.reason)
             self._runtime.group.start_soon(self._retry, ad.id)

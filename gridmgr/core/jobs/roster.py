@@ -13,7 +13,7 @@ from anyio.abc import TaskStatus
 from gridmgr.core.endpoints.directory import Endpoints
 from gridmgr.core.jobs.copies import Copies, record_of
 from gridmgr.core.jobs.owners import Owners
-from gridmgr.core.jobs.task import GIVE_UP_PAUSE, JobTask
+from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.lanes import Request, is_innocent
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.queue.table import QueuedAd
@@ -62,7 +62,7 @@ class Roster:
             await anyio.sleep_forever()
 
     def _spawn(self, task: JobTask) -> None:
-        work = self._run(task)
+        work = task.run()
         try:
             self._group.create_task(work, name="job", context=self._context)
         except RuntimeError:  # the core is stopping
@@ -92,12 +92,7 @@ class Roster:
         task.queued = False
         task.wake()
 
-    async def _run(self, task: JobTask) -> None:
-        try:
-            await task.run()
-        except Exception:
-            log.exception("the job's supervisor failed", job=task.id)
-            await anyio.sleep(GIVE_UP_PAUSE)
+    def ended(self, task: JobTask) -> None:
         if record := record_of(task, task.job):
             self.copies.park(record)
         if task.job.yielding:

@@ -39,6 +39,8 @@ class Surroundings(Protocol):
     def notify(self, task: "JobTask", notice: Notice | Leave) -> None:
         """Start a notice, which ends in `task.noticed`."""
 
+    def ended(self, task: "JobTask") -> None: ...
+
 
 class JobTask:
     __slots__ = (
@@ -101,20 +103,32 @@ class JobTask:
                     await self._waiter
                 self._step(self._inbox.pop(0))
             except Exception as error:
-                log.exception("the job's task failed", job=self.id, state=self.job.state.name)
-                cause = f"{type(error).__name__} in {self.job.state.name}: {error}"
                 restarts += 1
-                self._abandon()
-                if isinstance(error, IllegalMoveError) or restarts > RESTARTS or not self.queued:
-                    self._world.tell(self, f"holding: {cause}", WAKE)
-                    return await self._give_up(cause)
+                if not await self._supervise(error, restarts):
+                    break
+        self._set_alarm(None)
+        self._world.ended(self)
+
+    async def _supervise(self, error: Exception, restarts: int) -> bool:
+        """Whether the task starts again."""
+        try:
+            log.exception("the job's task failed", job=self.id, state=self.job.state.name)
+            cause = f"{type(error).__name__} in {self.job.state.name}: {error}"
+            self._abandon()
+            if isinstance(error, IllegalMoveError) or restarts > RESTARTS or not self.queued:
+                self._world.tell(self, f"holding: {cause}", WAKE)
+            else:
                 await self._settle()
                 await anyio.sleep(RESTART_PAUSE)
-                if self.queued and not self.ad.has(PIN):  # it was handed back, and may have another manager
-                    return await self._give_up(cause)
-                self._inbox = [WAKE]
-                self._world.tell(self, f"its task starts again after {cause}", WAKE)
-        return self._set_alarm(None)
+                if self.ad.has(PIN) or not self.queued:  # or it was handed back, and may have another manager
+                    self._inbox = [WAKE]
+                    self._world.tell(self, f"its task starts again after {cause}", WAKE)
+                    return True
+            await self._give_up(cause)
+        except Exception:
+            log.exception("the job's supervisor failed", job=self.id)
+            await anyio.sleep(GIVE_UP_PAUSE)
+        return False
 
     def _step(self, event: Event) -> None:
         world, before = self._world, self.job

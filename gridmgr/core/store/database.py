@@ -73,6 +73,7 @@ class Database:
                 "Upgrade gridmgr, or move the file away, which loses orphans, pauses and stories but no job."
             )
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        connection.execute("PRAGMA cache_size = -256")  # KiB: the kernel caches the file too
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
         self.files_made += version == 0
