@@ -60,12 +60,15 @@ def test_each_poisoned_job_is_held_alone_with_its_cause(faulty_site):
 
 
 def test_a_killed_or_hung_worker_costs_only_a_retry(faulty_site, gate):
-    jobs = []
     gate.open()
+    jobs = gate.submit(faulty_site, 1)
+    jobs[0].wait_until_staged()
+    logged = len(faulty_site.log())
     for harm in (psutil.Process.kill, psutil.Process.kill, "hang"):
         with faulty_site.ce.frozen():
             burst = gate.submit(faulty_site, 4)
-            burst[0].wait_for(lambda ad: ad.get("Managed") == "External")
+            sending = f"job={burst[0].id} state=GM_SUBMIT "
+            wait_until(lambda: sending in faulty_site.log(), "its submit is under way")  # noqa: B023
             workers = wait_until(lambda: faulty_site.gridmgr_workers("alice"))
             processes.each(workers, psutil.Process.suspend if harm == "hang" else harm)
         jobs += burst
@@ -73,6 +76,7 @@ def test_a_killed_or_hung_worker_costs_only_a_retry(faulty_site, gate):
     for job in jobs:
         job.wait_for(COMPLETED)
     assert gate.starts() == sorted(job.id for job in jobs)
+    assert "a call was lost" in faulty_site.log()[logged:]
 
 
 def test_a_job_that_loses_its_sandbox_and_proxy_is_held_and_can_be_removed(make_site, authority):
@@ -93,8 +97,7 @@ def test_a_job_that_loses_its_sandbox_and_proxy_is_held_and_can_be_removed(make_
     assert victim.remote_history()[0]["JobStatus"] == REMOVED
 
 
-def test_a_force_removed_job_does_not_spoil_the_edits_of_the_others(make_site):
-    """23.9.6 fails a whole transaction for one job that is gone."""
+def test_a_job_that_is_forced_out_during_its_submit_does_not_spoil_its_batch(make_site):
     site = make_site(version="23.9.6", slots=0)
     first = site.submit()
     first.wait_until_staged()

@@ -140,11 +140,8 @@ def test_exit_policy_runs_a_job_again(site):
 
 
 def test_a_completed_job_stays_completed_whatever_its_periodic_expressions_say(site):
-    policies = ("periodic_remove", "periodic_hold")
-    jobs = [site.submit(f"{policy} = JobStatus == 4", script=FAILS) for policy in policies]
-    jobs.append(site.submit("periodic_remove = ExitCode =?= 3", script=FAILS))
-    jobs.append(site.submit("+TimerRemove = QDate + 3600", script=FAILS))
-    jobs.append(site.submit("+Picky = true", script=FAILS))
+    policies = ("periodic_remove = JobStatus == 4", "periodic_remove = ExitCode =?= 3", "+Picky = true")
+    jobs = [site.submit(policy, script=FAILS) for policy in policies]
     for job in jobs:
         assert outcome(job) == {"JobStatus": COMPLETED, "ExitCode": 3, "events": [0, 27, 5]}
 

@@ -87,7 +87,7 @@ def test_a_hold_or_removal_that_races_with_the_submit_leaves_no_running_copy(sit
     site.remove_all_jobs()
 
 
-def test_a_removal_during_a_transfer_ends_it(site):
+def test_a_removal_that_races_with_a_transfer_leaves_no_copy(site):
     job = site.submit("transfer_input_files = big", files={"big": ""}, script=SLEEPER, flags=["hold=true"])
     with open(job.folder / "big", "wb") as sparse:
         sparse.truncate(300 << 20)
