@@ -26,6 +26,7 @@ log = structlog.get_logger()
 
 BATCH = 500
 RETRY_PAUSE = 30
+RESUME_REST = 0.5  # after a full batch of jobs in flight, on a busy host
 _EXTERNAL = '"External"'
 
 
@@ -47,6 +48,7 @@ class Intake:
         self._schedd = schedd
         self._roster = roster
         self._lanes: dict[tuple[str, bool], Lane[QueuedAd]] = {}
+        self._resuming = anyio.Lock(fast_acquire=True)
         self._pending: dict[QueuedAd, bool] = {}  # whether each has changed since it was queued here
 
     def changed(self, job: str, ad: QueuedAd | None) -> None:
@@ -119,6 +121,9 @@ class Intake:
 
     async def _take(self, user: str, batch: list[Request[QueuedAd]]) -> None:
         """Answers each job with the expression that it was judged by."""
+        if len(batch) == BATCH and batch[0].subject.has(PIN):
+            async with self._resuming:  # a restart with a full queue must leave room for new jobs
+                await anyio.sleep(RESUME_REST if self._runtime.host.is_busy() else 0.1)
         expression = self.claim.expression
         ads = [request.subject for request in batch]
         self._pending |= dict.fromkeys(ads, False)
