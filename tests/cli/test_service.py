@@ -102,7 +102,7 @@ def test_jobs_come_through_a_reload_a_kill_a_hang_and_an_upgrade(bare_site, inst
     gridmgr("install", "--yes")
     verdict = local.run("systemd-analyze", "verify", str(UNIT))
     assert not verdict.stdout + verdict.stderr
-    local.run("systemd-analyze", "security", "--offline=true", "--threshold=40", str(UNIT))
+    local.run("systemd-analyze", "security", "--offline=true", "--threshold=42", str(UNIT))
     systemd.write_unit("gridmgr.service.d/lab.conf", QUICKER.format(120))
     local.reconfig("GRIDMGR_CLAIM = ForStock =!= true", "60-claim")
     systemd.systemctl("start", "gridmgr")

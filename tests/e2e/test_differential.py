@@ -85,7 +85,7 @@ class Trial:
                 job.pool.run("condor_transfer_data", job.id, user=job.user)
             self.views[name, f"local ad when {Status(ad['JobStatus']).name.lower()}"] = ad_view(ad)
             self.views[name, "files"] = folder_view(job.folder)
-            self.views[name, "log"] = log_view(job)
+            self.views[name, "log"] = log_view(job, by_stock=self.site.manager != "gridmgr")
 
 
 def run_to_the_end(trials, let_jobs_end):

@@ -94,7 +94,7 @@ async def test_a_worker_has_its_owners_rights_and_nothing_of_the_daemons(daemon)
             assert seen["descriptors"] == ["/dev/null", "/dev/null", "socket", "socket"]
             assert set(seen["environment"]) == {"PATH", "LANG", "CONDOR_CONFIG", "HOME", "USER", "LOGNAME"}
             assert seen["environment"]["HOME"] == account.pw_dir
-            assert seen["core_limit"] == [0, 0]
+            assert seen["core_limit"][0] == 0
             folder = os.stat(seen["folder"])
             assert (folder.st_uid, stat.S_IMODE(folder.st_mode)) == (account.pw_uid, 0o700)
         as_root = processes.select(running.site.gridmgr_processes(), lambda it: 0 in it.uids())

@@ -74,11 +74,14 @@ def folder_view(folder):
     }
 
 
-def log_view(job):
+def log_view(job, by_stock):
     """The order of the events, the words of each kind, and the rows of the table in 005."""
-    view = {"order": job.events()}
+    view = {"order": []}
     for event in job.read("job.log").split("...\n"):
-        if re.match(rf"\d+ \(0*{job.cluster}\.0*{job.proc}\.", event):
+        # Now and then both the stock gridmanager and the schedd log a removal.
+        repeated = by_stock and event.startswith("009") and "009" in view
+        if re.match(rf"\d+ \(0*{job.cluster}\.0*{job.proc}\.", event) and not repeated:
+            view["order"].append(int(event[:3]))
             for pattern, replacement in FIGURES.items():
                 event = re.sub(pattern, replacement, event, flags=re.MULTILINE)
             text, title, table = steady(event).partition("\tPartitionable Resources")
