@@ -36,10 +36,18 @@ def run_at_scale(jobs):
         for user in USERS:
             for ce, resource in aliases(site):
                 site.submit_many(each, NO_FILES, user=user, ce=ce, resource=resource)
-        workers = []
+        workers, sizes = [], []
+
+        def sample():
+            workers.append(len(site.gridmgr_workers()))
+            sizes.append(measure.megabytes(site))
+
+        def all_recovered():
+            sample()
+            return site.log()[logged:].count("the CE says IDLE") >= jobs
 
         def all_mirrored():
-            workers.append(len(site.gridmgr_workers()))
+            sample()
             return site.status()["jobs"]["idle"] == jobs
 
         seconds = timed(site.start_gridmgr) + seconds_until(all_mirrored, "every job is at a CE", 2)
@@ -50,7 +58,6 @@ def run_at_scale(jobs):
         yield "forwarded and recorded, ms per job", 1000 * seconds / jobs
         yield "memory of all processes, MB", megabytes
         yield "memory of the core, kB per job", (measure.pss([site.gridmgr_core()]) - empty) * 1024 / jobs
-        yield "most workers at once", max(workers)
         yield "workers at rest", len(site.gridmgr_workers())
         yield "gridmgr status, s", sorted(timed(site.status) for _ in range(5))[2]
         site.kill_gridmgr()
@@ -59,8 +66,10 @@ def run_at_scale(jobs):
         site.submit(NO_FILES)
         seconds_until(lambda: site.ce.count('Owner == "alice" && JobStatus == 1'), "a new job is staged")
         yield "restart to a new job staged, s", time.monotonic() - started
-        seconds_until(lambda: site.log()[logged:].count("the CE says IDLE") >= jobs, "all is recovered", 2)
+        seconds_until(all_recovered, "all is recovered", 2)
         yield "restart to every job recovered, s", time.monotonic() - started
+        yield "most workers at once", max(workers)
+        yield "most memory at once, MB", max(sizes)
 
 
 @click.group()

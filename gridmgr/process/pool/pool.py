@@ -19,6 +19,7 @@ from gridmgr.process.pool.worker import WorkerProcess
 # Past a few busy workers new ones start at a pace, so that quick calls to many CEs share the old ones.
 UNPACED = 8
 START_GAP = 0.02
+BUSY_START_GAP = 0.15
 SURPLUS_IDLE = 2
 WARM_IDLE = 90  # longer than the usual gap between polls
 GROWN_TO_KEEP_WARM = 40 << 20
@@ -97,11 +98,13 @@ class Pool:
     def _admit(self, lane: Lane) -> None:
         while True:
             now = anyio.current_time()
-            paced = lane is self._remote and lane.held >= UNPACED and now < self._last_start + START_GAP
+            crowded = lane is self._remote and lane.held >= UNPACED
+            next_start = self._last_start + (BUSY_START_GAP if crowded and self.is_busy() else START_GAP)
+            paced = crowded and now < next_start
             turn = lane.next_turn(self._idle.__contains__) if paced else lane.next_turn()
             if turn is None:
                 if paced:
-                    self._wake_at(self._last_start + START_GAP)
+                    self._wake_at(next_start)
                 return
             if worker := self._reusable(turn.identity):
                 self._reserved[turn] = worker
