@@ -74,7 +74,8 @@ class Forwarder:
         await self._send(batch)
         seconds_per_job = (anyio.current_time() - started) / jobs
         most = min(self._link.resource.most_batches, MOST_BATCHES)
-        self._lane.size, self._lane.width = cut(self._full_size, most, seconds_per_job)
+        size, self._lane.width = cut(self._full_size, most, seconds_per_job)
+        self._lane.size = min(size, max(self._lane.size, 2 * jobs))  # a few jobs say little about many
 
     async def _send(self, batch: list[Request[JobTask]]) -> None:
         self._record_copies()
