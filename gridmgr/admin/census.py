@@ -12,7 +12,8 @@ from gridmgr.admin.peers import Peer
 from gridmgr.core.jobs.roster import is_orphan
 from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.queue.table import QueuedAd
-from gridmgr.lifecycle.job import Goal, Job, State
+from gridmgr.lifecycle.job import Goal, Job
+from gridmgr.lifecycle.moves import SENDING
 from gridmgr.model.ads import Ad
 from gridmgr.model.attributes import HOLD_CAUSE
 from gridmgr.model.failures import Cause
@@ -26,7 +27,6 @@ MAX_REASON = 1000
 Entry = tuple[QueuedAd, str, str, str, JobTask | None]
 
 _CAUSES = frozenset(map(str, Cause))
-_SENDING = frozenset({State.GM_SAVE_SANDBOX_ID, State.GM_SUBMIT, State.GM_SUBMIT_SAVE, State.GM_STAGE_IN})
 _BY_PHASE = {Phase.RUNNING: "running", Phase.COMPLETED: "finishing"}
 _BY_GOAL = {Goal.HOLD: "held", Goal.REMOVE: "removing", Goal.FINISH: "finishing"}
 _RUN, _GONE = Goal.RUN, Goal.GONE
@@ -35,7 +35,7 @@ _RUN, _GONE = Goal.RUN, Goal.GONE
 def stage_of(job: Job, ad: Ad) -> str:
     if job.goal is not _RUN:
         return _BY_GOAL.get(job.goal, "removing")
-    if job.state in _SENDING:
+    if job.state in SENDING:
         return "sending"
     if job.remote is not None:
         return _BY_PHASE.get(job.remote.phase, "idle")

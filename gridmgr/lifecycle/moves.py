@@ -49,6 +49,7 @@ ANSWERS: dict[State, dict[type, tuple[State, ...]]] = {
 # News may come in any state. It moves only a job that waits for no answer, and then to GM_START.
 NEWS = frozenset(get_args(News))
 RESTING = frozenset({S.GM_START, S.GM_SUBMITTED, S.GM_WAIT, S.GM_DELETE})
+SENDING = frozenset({S.GM_SAVE_SANDBOX_ID, S.GM_SUBMIT, S.GM_SUBMIT_SAVE, S.GM_STAGE_IN})
 
 # GM_START chooses from what is true now. It never enters the middle of a submission or of an exit.
 CHOICES = frozenset(State) - {S.GM_START, S.GM_SUBMIT_SAVE, S.GM_STAGE_IN, S.GM_DONE_SAVE}

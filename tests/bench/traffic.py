@@ -15,6 +15,7 @@ from tests.bench.shapes import INPUT, seconds_for_short_job, shape
 from tests.lab import processes
 
 TRICKLE_GAP = 0.5
+QUERY_IN_A_TRANSACTION = "Got request #10026"  # GetAllJobsByConstraint, which is how stock polls
 
 
 def fill(site, jobs, **options):
@@ -135,7 +136,8 @@ def frozen(manager, options):
 def ce_traffic(ce):
     log = ce.log()
     commands = re.findall(r"Calling HandleReq <\S+> \(\d+\) for command \d+ \((\w+)\)", log)
-    counts = Counter(connections=len(commands), queries=sum("QUERY" in command for command in commands))
+    queries = sum("QUERY" in command for command in commands) + log.count(QUERY_IN_A_TRANSACTION)
+    counts = Counter(connections=len(commands), queries=queries)
     return counts + Counter(authentications=log.count("Authentication was a Success"))
 
 
@@ -143,14 +145,14 @@ def ce_traffic(ce):
 def politeness(manager, options):
     """The CE is never asked anything here, so all that its log shows is the manager's doing."""
     jobs = max(options.jobs // 5, 1)
-    logging = "SCHEDD_DEBUG = D_COMMAND D_SECURITY\nMAX_SCHEDD_LOG = 0"
+    logging = "SCHEDD_DEBUG = D_COMMAND D_SECURITY D_SYSCALLS\nMAX_SCHEDD_LOG = 0"
     with bench_site(manager, ce_config=logging) as site:
         before = ce_traffic(site.ce)
         fill(site, jobs)
         busy = ce_traffic(site.ce)
         for name in ("connections", "authentications", "queries"):
             yield Figure(f"{name} at the CE for a burst", "count", resolution=1), busy[name] - before[name]
-        time.sleep(5 * options.idle_seconds)
+        time.sleep(7 * options.idle_seconds)
         settled = ce_traffic(site.ce)
         time.sleep(4 * options.idle_seconds)
         quiet = ce_traffic(site.ce)["connections"] - settled["connections"]

@@ -8,10 +8,10 @@ from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.lanes import Request
 from gridmgr.lifecycle.job import Copy, Goal, State
 from gridmgr.lifecycle.messages import Withdrawn
+from gridmgr.lifecycle.moves import SENDING
 from gridmgr.model.remote import Done
 
 BURST = 50
-_FORWARDING = (State.GM_SAVE_SANDBOX_ID, State.GM_SUBMIT, State.GM_SUBMIT_SAVE, State.GM_STAGE_IN)
 _GRANTED = Done()
 
 
@@ -51,7 +51,7 @@ class Admission:
             self.release(task)
             return
         self.slots[task] = None
-        if job.state not in _FORWARDING and task in self.forwarding:
+        if job.state not in SENDING and task in self.forwarding:
             self.forwarding.remove(task)
             self.admit()
 
