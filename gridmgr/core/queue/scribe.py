@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
+from math import ceil
 from typing import Any
 
 import anyio
@@ -21,10 +22,10 @@ from gridmgr.model.calls import DropRemoved, EditQueue
 from gridmgr.model.remote import Done
 
 PATIENCE = 10  # the longest that a save gives way to forwarding
-BACKLOG = 500  # of patient saves that have stopped waiting
+BACKLOG = 300  # of patient saves that have stopped waiting
 MAX_REST = 1.0
 _DONE = Done()
-_unpack = msgspec.msgpack.Decoder(Save).decode
+_unpack = msgspec.msgpack.Decoder(tuple[dict[str, str], ...]).decode
 
 
 def _has_let_go(ad: QueuedAd, save: Save) -> bool:
@@ -42,6 +43,7 @@ class Scribe:
         self._logbook = Logbook(runtime)
         # Patient saves, with when their patience ends and what they give way to.
         self._waiting: dict[Request[QueuedAd], tuple[float, Callable[[], bool]]] = {}
+        self._last_wait: tuple[float, Callable[[], bool]] = 0, bool  # shared by a batch's saves
         self._releasing = False
         self._urgent = Lane(runtime, "a queue edit", self._edit, 1000)
         self._patient = Lane(runtime, "a queue edit", self._edit, 100)
@@ -62,7 +64,7 @@ class Scribe:
     def withdraw(self, request: Request[QueuedAd]) -> None:
         """A save is never taken back, but a patient one stops waiting."""
         del self._waiting[request]
-        request.lane, request.detail = None, _unpack(request.detail)
+        request.lane, request.detail = None, Save(_unpack(request.detail), patient=True)
         self._begin(request)
 
     def drop(self, ad: QueuedAd, reply: Callable[[Any], None]) -> None:
@@ -72,8 +74,9 @@ class Scribe:
     def _logged(self, request: Request[QueuedAd], busy: Callable[[], bool]) -> None:
         if request.detail.patient and not request.withdrawn and busy():
             # A whole burst waits here, and the room that it takes is never given back.
-            request.lane, request.detail = self, msgspec.msgpack.encode(request.detail)
-            self._waiting[request] = anyio.current_time() + PATIENCE, busy
+            request.lane, request.detail = self, msgspec.msgpack.encode(request.detail.stages)
+            wait = ceil(anyio.current_time()) + PATIENCE, busy
+            self._waiting[request] = self._last_wait = self._last_wait if wait == self._last_wait else wait
             if not self._releasing:
                 self._releasing = True
                 self._runtime.supervise("patient saves", self._release)
