@@ -39,7 +39,7 @@ class Target(Struct, frozen=True):
     intent_id: str | None = None
 
 
-class Route(Struct, frozen=True, tag=True):
+class Route(Struct, frozen=True, tag=True, gc=False):
     """Where a job goes, and as whom."""
 
     target: Target
@@ -74,7 +74,7 @@ class Phase(StrEnum):
     FAILED = "failed"  # ended by the CE or its batch system, with no exit of its own
 
 
-class RemoteStatus(Struct, frozen=True, tag=True, omit_defaults=True):
+class RemoteStatus(Struct, frozen=True, tag=True, omit_defaults=True, gc=False):
     remote_id: str
     phase: Phase
     word: str  # for GridJobStatus

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import anyio
@@ -22,11 +22,12 @@ WIDTH = 2
 INSPECT_DEADLINE = 60
 JUDGE_DEADLINE = 10
 _Batch = list[Request[JobTask]]
+_digest = lru_cache(maxsize=8)(hash)  # so that like jobs share one number
 
 
 def routing(ad: Ad) -> int:
     """Changes when an edit may send the job elsewhere, or as someone else."""
-    return hash((ad.raw("GridResource"), ad.raw("x509userproxy"), ad.raw("ScitokensFile")))
+    return _digest((ad.raw("GridResource"), ad.raw("x509userproxy"), ad.raw("ScitokensFile")))
 
 
 class Owners:
