@@ -15,6 +15,19 @@ def test_the_diagram_is_drawn_from_the_table_of_moves():
     assert f"```mermaid\n{diagram()}\n```" in (ROOT / "docs/architecture.md").read_text()
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@PAGES
+def test_every_link_leads_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
 @PAGES
 def test_every_python_file_that_is_named_exists(page):
     files = [
