@@ -166,11 +166,25 @@ def end_unseen(stock, arc, gate):
         wait_until(lambda: all(map(published, running)), "ARC publishes the jobs' ends")
 
 
+def stocks_arc_trial(make_site, arc, gate, credentials):
+    """Now and then a TLS handshake fails and stock holds that job, which leaves nothing to compare with."""
+    for _ in range(4):
+        trial = Trial(make_site(MANAGERS[0], QUICKLY, ces=0), arc.resource, shapes.ARC, gate, credentials)
+        ads = [job.wait_for(lambda ad: ad["JobStatus"] in (RUNNING, HELD)) for _, job in trial.grid_jobs()]
+        if not any("curl_easy_perform" in ad.get("HoldReason", "") for ad in ads):
+            break
+        trial.site.remove_all_jobs()
+    return trial
+
+
 @pytest.mark.arc
 def test_arc_jobs_look_as_they_do_under_stock(make_site, arc, gate):
     credentials = {"proxy": arc.authority.proxy().pem, "token": arc.issuer.token()}
-    sites = [make_site(manager, QUICKLY, ces=0) for manager in MANAGERS]
-    trials = [Trial(site, arc.resource, shapes.ARC, gate, credentials) for site in sites]
+    stock = stocks_arc_trial(make_site, arc, gate, credentials)
+    trials = [
+        stock,
+        Trial(make_site(MANAGERS[1], QUICKLY, ces=0), arc.resource, shapes.ARC, gate, credentials),
+    ]
     copies = set()
     for trial in trials:
         for name, job in trial.grid_jobs():

@@ -64,7 +64,8 @@ QUICKLY = {"GRIDMANAGER_RESOURCE_PROBE_INTERVAL": 1, "GRIDMANAGER_JOB_PROBE_INTE
 def stock(lab):
     """Jobs that have been through every event, by case and syntax, and the folder of mail and event log."""
     folder = new_folder()
-    with Site("tuned", KNOBS | QUICKLY | mailbox(folder) | {"EVENT_LOG": folder / "events"}) as site:
+    config = KNOBS | QUICKLY | mailbox(folder) | {"EVENT_LOG": folder / "events"}
+    with Site("tuned", config, ce_config="SHADOW_LAZY_QUEUE_UPDATE = false") as site:
         site.ce.stop_schedd()
         jobs = {
             (case, syntax): site.submit(f"{COMMON}{extra}\n+UserLogUseXML = {choice}", script=script)
@@ -79,6 +80,8 @@ def stock(lab):
         site.ce.start_schedd()
         sleepers = [jobs["evicted", syntax] for syntax in SYNTAXES]
         wait_for(sleepers, 1)
+        # One that is vacated before its start is counted would run again, between two of stock's polls.
+        wait_until(lambda: all(job.remote_ad().get("NumJobStarts") for job in sleepers), "the starts count")
         site.ce.run("condor_vacate_job", "-fast", *(job.remote_id() for job in sleepers))
         wait_for(sleepers, 4)
         site.local.run("condor_hold", "-reason", AWKWARD, "-subcode", "7", *(job.id for job in sleepers))
