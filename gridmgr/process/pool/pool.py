@@ -19,7 +19,7 @@ from gridmgr.process.pool.worker import WorkerProcess
 # Past a few busy workers new ones start at a pace, so that quick calls to many CEs share the old ones.
 UNPACED = 8
 START_GAP = 0.02
-BUSY_START_GAP = 0.01  # for each worker at work, while the processors are all in use
+BUSY_START_GAP = 0.15
 SURPLUS_IDLE = 2
 WARM_IDLE = 90  # longer than the usual gap between polls
 GROWN_TO_KEEP_WARM = 40 << 20
@@ -99,8 +99,7 @@ class Pool:
         while True:
             now = anyio.current_time()
             crowded = lane is self._remote and lane.held >= UNPACED
-            gap = BUSY_START_GAP * lane.held if crowded and self.is_busy() else START_GAP
-            next_start = self._last_start + gap
+            next_start = self._last_start + (BUSY_START_GAP if crowded and self.is_busy() else START_GAP)
             paced = crowded and now < next_start
             turn = lane.next_turn(self._idle.__contains__) if paced else lane.next_turn()
             if turn is None:
