@@ -204,13 +204,16 @@ def test_busy_slots_and_cut_up_slots_are_told_apart(world, site):
 
 
 def test_a_job_that_no_route_takes_is_told_from_one_that_is_routed(world, site):
-    wide, narrow = (site.submit(f"request_cpus = {cores}", ce=world.routing) for cores in (4, 2))
+    wide, narrow = site.submit_many(2, "request_cpus = $CHOICE(Process, 4, 2)", ce=world.routing)
 
     answer = explained(site, wide, "no_route")
     assert "route narrow needs `RequestCpus <= 2`, and the job has RequestCpus = 4" in answer["answer"]
+    # The job that the route makes has the copy's tag too, and the CE lists the two in either order.
+    marked = f"{narrow.remote_constraint} && RoutedToJobId =!= undefined"
+    (copy,) = wait_until(lambda: world.routing.jobs(marked), "the JobRouter passes it on")
     answer = explained(site, narrow, "no_match")
     assert "no slots at all" in answer["answer"]
-    assert f"The CE's route narrow made it job {narrow.remote_ad()['RoutedToJobId']}." in answer["seen"]
+    assert f"The CE's route narrow made it job {copy['RoutedToJobId']}." in answer["seen"]
 
 
 def test_a_routed_job_is_found_by_its_source_even_after_both_have_left(site):
