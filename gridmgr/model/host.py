@@ -36,8 +36,11 @@ class Worker(Protocol):
 
 
 class Host(Protocol):
-    def worker(self, identity: Identity) -> AbstractAsyncContextManager[Worker]:
-        """Borrow a worker, waiting for one if need be. Raises FailedError for an account that cannot run."""
+    def worker(self, identity: Identity, *, spare: bool = False) -> AbstractAsyncContextManager[Worker]:
+        """Borrow a worker, waiting for one if need be. Raises FailedError for an account that cannot run.
+
+        With `spare`, the last idle worker first forks one for the next borrower, with its security sessions.
+        """
 
     async def retire_stock(self, selection: str, user: str | None) -> None:
         """Stop stock gridmanagers, and return once they have exited.

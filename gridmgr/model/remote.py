@@ -16,6 +16,7 @@ class Resource(Struct, frozen=True, cache_hash=True):
     batch_size: int = 100  # the most jobs in one submit or transfer
     reports_changes: bool = False  # whether the back end has `changes`
     most_batches: int = 3  # under way at once, when its jobs are slow to send
+    forks: bool = False  # whether a fork of a worker can serve it too, with no need to authenticate
 
 
 class Credential(Struct, frozen=True, tag=True):

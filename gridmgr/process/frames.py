@@ -15,6 +15,13 @@ LENGTH = struct.Struct("!I")
 MAX_REPLY = 256 << 20
 
 
+class Divide(Struct, tag=True):
+    """In place of a call, and followed by a byte that brings a sibling's socket and standard error.
+
+    Answered with the sibling's process id, or with 0.
+    """
+
+
 class Returned(Struct, tag=True):
     value: Raw
     growth: int = 0  # bytes by which the worker's peak memory has risen since it started

@@ -20,6 +20,13 @@ class Spawn(Request):
     user: str | None
 
 
+class Adopt(Request):
+    """For the sibling that a worker says it has forked. Answered as `Spawn` is."""
+
+    worker: int
+    pid: int
+
+
 class Measure(Request):
     """Answered with the bytes that a worker and its children have read and written."""
 
@@ -54,7 +61,7 @@ class Reloaded(Struct, tag=True):
     settings: Settings
 
 
-FromCore = Spawn | Measure | RetireStock | Reload | Kill | Progress
+FromCore = Spawn | Adopt | Measure | RetireStock | Reload | Kill | Progress
 FromTop = Answer | Reloaded
 
 encode = msgspec.msgpack.encode

@@ -18,7 +18,8 @@ from gridmgr.model.failures import Cause, FailedError, Failure, Severity
 from gridmgr.model.host import Identity
 from gridmgr.model.settings import Settings
 from gridmgr.process import logs, memory
-from gridmgr.process.frames import LENGTH, Logged, Raised, Returned, frame
+from gridmgr.process.division import divide
+from gridmgr.process.frames import LENGTH, Divide, Logged, Raised, Returned, frame
 from gridmgr.workers.context import Context
 from gridmgr.workers.dispatch import HANDLERS, dispatch
 from gridmgr.workers.remote import close_backends
@@ -28,7 +29,7 @@ MEMORY_LIMIT = 2 << 30
 REMOTE_MEMORY_LIMIT = 8 << 30
 
 log = structlog.get_logger()
-_decode_call = msgspec.msgpack.Decoder(reduce(or_, HANDLERS)).decode
+_decode_call = msgspec.msgpack.Decoder(reduce(or_, HANDLERS, Divide)).decode
 
 
 def serve(channel: socket.socket, settings: Settings, folder: Path) -> None:
@@ -47,10 +48,15 @@ def serve(channel: socket.socket, settings: Settings, folder: Path) -> None:
             _limit_memory(MEMORY_LIMIT if context.identity.credential is None else REMOTE_MEMORY_LIMIT)
             send(Returned(_encoded(None)))
             while True:
-                outcome = _perform(_decode_call(_receive(channel)), context)
+                call = _decode_call(_receive(channel))
+                if isinstance(call, Divide):
+                    if (sibling := divide(channel)) is not None:
+                        send(Returned(_encoded(sibling), _peak_memory() - start))
+                    continue
+                outcome = _perform(call, context)
                 outcome.growth = _peak_memory() - start
                 send(outcome)
-                del outcome
+                del call, outcome
                 memory.give_back()
     finally:
         close_backends()

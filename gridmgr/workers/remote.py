@@ -46,6 +46,10 @@ def serve_remote(call: calls.RemoteCall[Any], context: Context) -> Any:
         raise FailedError(error.failure.severity, Cause.CREDENTIAL_REFUSED, reason) from None
 
 
+def can_fork() -> bool:
+    return all(resource.forks for resource, _ in _backends)
+
+
 def close_backends() -> None:
     with ExitStack() as closing:
         while _backends:

@@ -60,12 +60,22 @@ def knobs(context):
     return [context.settings.remove_grace, htcondor2.param["GRIDMGR_REMOVE_GRACE"]]
 
 
+def session_duration(context, address):
+    return htcondor2.ping(address, "WRITE")["SessionDuration"]
+
+
 def hang(context):
     signal.pause()
 
 
 def start_helper(context):
     return [os.getpid(), subprocess.Popen(["sleep", "3600"]).pid]
+
+
+def leave_orphan(context):
+    """As a sibling is: a child of the top process, in a group of its own."""
+    start = "import subprocess as s; print(s.Popen(['sleep', '3600'], stdout=s.DEVNULL, process_group=0).pid)"
+    return int(subprocess.check_output([sys.executable, "-c", start]))
 
 
 def hang_with_helper(context, note):

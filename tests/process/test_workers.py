@@ -13,9 +13,14 @@ import psutil
 import pytest
 from structlog.testing import capture_logs
 
+from gridmgr.backends.condor.address import describe
+from gridmgr.model.ads import Ad, quote
+from gridmgr.model.calls import Ping, PollChanges
 from gridmgr.model.failures import Cause, FailedError, Severity, WorkerLostError
 from gridmgr.model.host import DAEMON, Identity
+from gridmgr.model.remote import Resource
 from gridmgr.process.frames import MAX_REPLY
+from gridmgr.process.messages import Adopt
 from gridmgr.process.pool import pool as pool_module
 from gridmgr.process.pool.link import Link
 from gridmgr.process.pool.pool import Pool
@@ -204,8 +209,12 @@ async def test_a_transfer_outlasts_its_deadline_while_a_helper_moves_data(daemon
 @pytest.mark.parametrize("victim", ["gridmgr", "gridmgr-core"])
 async def test_no_worker_or_helper_outlives_a_killed_daemon(daemon, owner, victim):
     async with daemon(owner=owner) as running:
-        pids = await running.do(ALICE, "start_helper")
-        os.kill(pids[0], 19)  # stopped, it cannot notice anything for itself
+        await running.do(ALICE, "pid")
+        pids = []
+        async with siblings(running, ALICE) as workers:
+            for worker in workers:
+                pids += await worker.call(Do("start_helper"), PATIENCE)
+                os.kill(pids[-2], 19)  # stopped, it cannot notice anything for itself
     top = psutil.Process(running.site.gridmgr.pid)
     (core,) = [child for child in top.children() if child.name() == "gridmgr-core"]
     (top if victim == "gridmgr" else core).kill()
@@ -232,6 +241,53 @@ async def test_workers_are_reused_within_an_identity_only_and_retire(daemon, mon
         monkeypatch.setattr(pool_module, "WARM_IDLE", 0)
         await running.do(ALICE, "pid")
         await eventually(lambda: not running.workers())
+
+
+@asynccontextmanager
+async def siblings(running, identity):
+    """The worker that is idle, and the spare that it forks."""
+    async with running.pool.worker(identity, spare=True) as elder, running.pool.worker(identity) as sibling:
+        yield elder, sibling
+
+
+async def test_a_spare_worker_has_its_siblings_session_and_rights_and_a_life_of_its_own(daemon, make_pool):
+    ce = make_pool("ce", "SCHEDD_DEBUG = D_SECURITY")
+    poll = PollChanges(describe(Ad.of({"GridResource": quote(ce.resource)})).resource, ["local"], "")
+    identity = Identity("alice", "")
+    async with daemon() as running:
+        await running.call(identity, poll)
+        async with siblings(running, identity) as (elder, sibling):
+            await sibling.call(poll, PATIENCE)
+            assert ce.log().count("post-map: current FQU is 'alice@") == 1
+            # As long as the stock manager's. A tool's would be over before each quiet poll.
+            assert await sibling.call(Do("session_duration", (ce.schedd_address(),)), PATIENCE) == "1800"
+            looks = [await worker.call(Do("look_around"), PATIENCE) for worker in (elder, sibling)]
+            assert looks[0] == looks[1]
+            pids = await sibling.call(Do("start_helper"), PATIENCE)
+            with pytest.raises(WorkerLostError, match="signal 11"):
+                await elder.call(Do("crash"), PATIENCE)
+            assert await sibling.call(Do("pid"), PATIENCE) == pids[0]
+            with pytest.raises(WorkerLostError):
+                await sibling.call(Do("hang"), 0.2)
+        await eventually(lambda: gone(*pids))
+
+
+async def test_a_worker_that_serves_an_arc_ce_forks_no_spare(daemon):
+    identity = Identity("alice", "")
+    async with daemon() as running:
+        await failure_of(running.call(identity, Ping(Resource("arc", "arc https://127.0.0.1:1/arex"))))
+        async with siblings(running, identity) as workers:
+            pids = [await worker.call(Do("pid"), PATIENCE) for worker in workers]
+        assert [os.getsid(pid) for pid in pids] == pids
+
+
+async def test_a_worker_cannot_pass_off_another_process_as_its_sibling(daemon):
+    async with daemon() as running, running.pool.worker(ALICE) as worker:
+        own, helper = await worker.call(Do("start_helper"), PATIENCE)
+        others = [await running.do(BOB, function) for function in ("pid", "leave_orphan")]
+        for pid in (0, 1, own, helper, *others, running.site.gridmgr.pid, os.getpid()):
+            refusal = await running.link.ask(Adopt, worker._exit.serial, pid).answer()
+            assert "not the sibling" in refusal
 
 
 async def test_frozen_calls_of_one_user_hold_up_nobody_else(daemon):

@@ -49,7 +49,7 @@ class Host:
         self.calls = Counter()
         self._world = world
 
-    def worker(self, identity):
+    def worker(self, identity, spare=False):
         return Worker(self._world, self, identity)
 
     def is_busy(self):

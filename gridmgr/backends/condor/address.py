@@ -50,4 +50,5 @@ def _unsubmitted(text: str) -> Target:
 
 
 def _resource(schedd: str, pool: str) -> Resource:
-    return Resource("condor", f"condor {schedd} {pool}", BATCH_SIZE, reports_changes=True, most_batches=12)
+    name = f"condor {schedd} {pool}"
+    return Resource("condor", name, BATCH_SIZE, reports_changes=True, most_batches=12, forks=True)

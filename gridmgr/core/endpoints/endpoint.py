@@ -13,7 +13,7 @@ from gridmgr.core.endpoints.forwarding import WIDTH, Forwarder
 from gridmgr.core.endpoints.link import Link
 from gridmgr.core.endpoints.polling import Poller, Rota
 from gridmgr.core.jobs.task import JobTask
-from gridmgr.core.lanes import Lane, Request
+from gridmgr.core.lanes import FEW_JOBS, Lane, Request
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Runtime
 from gridmgr.lifecycle.job import Contact, Job
@@ -110,7 +110,9 @@ class Endpoint:
     async def _send_parcels(self, call: _ParcelCall, batch: list[Request[JobTask]]) -> None:
         ads = pack_all(request.subject.ad for request in batch)
         parcels = [Parcel(request.detail, ad) for request, ad in zip(batch, ads, strict=True)]
-        self.link.answer(batch, await self.link.call(call(self.link.resource, parcels), progress=True))
+        async with self.link.worker(more_to_come=len(batch) > FEW_JOBS) as worker:
+            results = await worker.call(call(self.link.resource, parcels), self.link.deadline, progress=True)
+        self.link.answer(batch, results)
 
     def _contact_changed(self) -> None:
         breaker = self.link.breaker

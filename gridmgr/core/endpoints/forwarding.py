@@ -88,7 +88,7 @@ class Forwarder:
             return [Parcel(request.detail, ads[request.subject]) for request in batch]
 
         submit = Submit(self._link.resource, parcels())
-        async with self._link.worker() as worker:
+        async with self._link.worker(more_to_come=bool(self._lane.waiting)) as worker:
             results = await worker.call(submit, self._link.deadline, progress=True)
             self._link.answer(batch, results)
             accepted = [

@@ -36,9 +36,10 @@ class Link:
         return self.runtime.settings.call_timeout
 
     @asynccontextmanager
-    async def worker(self) -> AsyncIterator[Worker]:
+    async def worker(self, *, more_to_come: bool = False) -> AsyncIterator[Worker]:
+        spare = more_to_come and self.resource.forks
         try:
-            async with self.runtime.host.worker(self.identity) as worker:
+            async with self.runtime.host.worker(self.identity, spare=spare) as worker:
                 yield worker
         except FailedError as error:
             self._heed(error.failure)

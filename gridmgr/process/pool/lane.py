@@ -13,8 +13,9 @@ SHARE = 4
 
 
 class Turn:
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: Identity, spare: bool) -> None:
         self.identity = identity
+        self.spare = spare
         self.granted = anyio.Event()
 
 
@@ -29,9 +30,8 @@ class Lane:
         self._identities: Counter[Identity] = Counter()
         self.held = 0
 
-    def join(self, identity: Identity) -> Turn:
-        turn = Turn(identity)
-        self._waiting.setdefault(identity, deque()).append(turn)
+    def join(self, turn: Turn) -> Turn:
+        self._waiting.setdefault(turn.identity, deque()).append(turn)
         return turn
 
     def leave(self, turn: Turn) -> None:
@@ -42,7 +42,7 @@ class Lane:
         else:
             self._stop_waiting(turn)
 
-    def next_turn(self, ready: Callable[[Identity], bool] = lambda _: True) -> Turn | None:
+    def next_turn(self, ready: Callable[[Identity], bool]) -> Turn | None:
         allowed = (identity for identity in self._waiting if self._has_room(identity) and ready(identity))
         first = min(allowed, key=lambda it: (self._users[it.user], self._identities[it]), default=None)
         return None if first is None else self._waiting[first][0]

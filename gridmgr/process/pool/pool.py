@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
@@ -26,6 +26,15 @@ GROWN_TO_KEEP_WARM = 40 << 20
 GROWN_TO_REUSE = 300 << 20
 
 
+@contextmanager
+def _as_shortage() -> Iterator[None]:
+    """A worker fails to start when the host is short of processes, memory or descriptors."""
+    try:
+        yield
+    except (OSError, WorkerLostError) as error:
+        raise FailedError(Severity.BUSY, Cause.WORKER, f"Cannot start a worker: {error}") from None
+
+
 class Pool:
     """Each kind of worker has its own lane, so frozen CEs cannot hold up the queue's or an owner's files."""
 
@@ -40,15 +49,16 @@ class Pool:
         self._idle: dict[Identity, list[WorkerProcess]] = {}  # the most recently used last
         self._idle_since: dict[WorkerProcess, float] = {}
         self._reserved: dict[Turn, WorkerProcess] = {}
+        self._dividing: dict[Identity, Turn] = {}  # whose worker is forking a spare, which others wait for
         self._generation = 0
         self._last_start = -math.inf
         self._alarm = anyio.CancelScope()
         self._tasks: TaskGroup
 
     @asynccontextmanager
-    async def worker(self, identity: Identity) -> AsyncIterator[WorkerProcess]:
+    async def worker(self, identity: Identity, *, spare: bool = False) -> AsyncIterator[WorkerProcess]:
         lane = self._lane(identity)
-        turn = lane.join(identity)
+        turn = lane.join(Turn(identity, spare))
         generation = self._generation
         try:
             self._admit(lane)
@@ -56,8 +66,14 @@ class Pool:
             if turn not in self._reserved:
                 generation = self._generation
                 self._reserved[turn] = await self._start(identity)
+            elif self._dividing.get(identity) is turn:
+                await self._leave_spare(self._reserved[turn], generation)
+                del self._dividing[identity]
+                self._admit(lane)
             yield self._reserved[turn]
         finally:
+            if self._dividing.get(identity) is turn:
+                del self._dividing[identity]
             if worker := self._reserved.pop(turn, None):
                 self._take_back(worker, current=generation == self._generation)
             lane.leave(turn)
@@ -101,18 +117,23 @@ class Pool:
             crowded = lane is self._remote and lane.held >= UNPACED
             next_start = self._last_start + (BUSY_START_GAP if crowded and self.is_busy() else START_GAP)
             paced = crowded and now < next_start
-            turn = lane.next_turn(self._idle.__contains__) if paced else lane.next_turn()
+            turn = lane.next_turn(self._idle.__contains__ if paced else self._can_start)
             if turn is None:
                 if paced:
                     self._wake_at(next_start)
                 return
             if worker := self._reusable(turn.identity):
                 self._reserved[turn] = worker
+                if turn.spare and turn.identity not in self._idle and not crowded:
+                    self._dividing[turn.identity] = turn
             elif lane is self._remote:
                 self._last_start = now
             lane.grant(turn)
             if not worker:
                 self._make_room(lane)
+
+    def _can_start(self, identity: Identity) -> bool:
+        return identity not in self._dividing
 
     def _reusable(self, identity: Identity) -> WorkerProcess | None:
         while identity in self._idle:
@@ -128,16 +149,20 @@ class Pool:
             self._retire_idle(worker)
 
     async def _start(self, identity: Identity) -> WorkerProcess:
-        try:
-            worker = WorkerProcess(self._link, identity)
+        with _as_shortage():
+            worker = WorkerProcess.spawn(self._link, identity)
             try:
                 await worker.start()
             except FailedError:
                 worker.kill()
                 raise
-        except (OSError, WorkerLostError) as error:  # the host is short of processes, memory or descriptors
-            raise FailedError(Severity.BUSY, Cause.WORKER, f"Cannot start a worker: {error}") from None
         return worker
+
+    async def _leave_spare(self, worker: WorkerProcess, generation: int) -> None:
+        with _as_shortage():
+            sibling = await worker.divide()
+        self._take_back(sibling, current=generation == self._generation)
+        self._make_room(self._lane(worker.identity))
 
     def _take_back(self, worker: WorkerProcess, *, current: bool) -> None:
         if not worker.alive:

@@ -1,10 +1,11 @@
 """One worker, as the core sees it. Whatever it sends is untrusted."""
 
 import socket
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
-from typing import Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 import anyio
 import msgspec
@@ -13,10 +14,10 @@ import structlog
 from gridmgr.model.calls import Call, Reply
 from gridmgr.model.failures import FailedError, WorkerLostError
 from gridmgr.model.host import Identity
-from gridmgr.process.frames import LENGTH, MAX_REPLY, Logged, Raised, decode_from_worker, frame
+from gridmgr.process.frames import LENGTH, MAX_REPLY, Divide, Logged, Raised, decode_from_worker, frame
 from gridmgr.process.logs import PRIORITIES
-from gridmgr.process.messages import Kill, Measure, Spawn
-from gridmgr.process.pool.link import Link
+from gridmgr.process.messages import Adopt, Kill, Measure, Spawn
+from gridmgr.process.pool.link import Link, Pending
 
 START_DEADLINE = 60  # looking an account up may need the network
 EXIT_WAIT = 2
@@ -25,6 +26,8 @@ MAX_REASON = 4000
 
 _CHUNK = 1 << 18
 _NOTHING = msgspec.msgpack.Decoder(None)
+_PID = msgspec.msgpack.Decoder(Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)])
+_Lines = tuple[socket.socket, socket.socket]
 
 log = structlog.get_logger()
 
@@ -33,26 +36,46 @@ class _BrokenError(Exception):
     pass
 
 
+@contextmanager
+def _new_lines() -> Iterator[tuple[_Lines, list[int]]]:
+    """Our ends of a worker's socket and standard error, and its own, which are closed here."""
+    calls, channel = socket.socketpair()
+    printed, errors = socket.socketpair()
+    with channel, errors:
+        calls.setblocking(False)
+        errors.setblocking(False)  # it is read only between calls
+        yield (calls, printed), [channel.fileno(), errors.fileno()]
+
+
 class WorkerProcess:
-    def __init__(self, link: Link, identity: Identity) -> None:
+    def __init__(self, link: Link, identity: Identity, lines: _Lines, ending: Pending) -> None:
         self.identity = identity
         self.growth = 0
         self._link = link
         self._closed = False
         self._buffer = bytearray()
-        self._socket, channel = socket.socketpair()
-        self._socket.setblocking(False)
-        self._errors, errors = socket.socketpair()
-        with channel, errors:
-            errors.setblocking(False)  # it is read only between calls
-            self._exit = link.ask(Spawn, identity.user, descriptors=[channel.fileno(), errors.fileno()])
+        self._socket, self._errors = lines
+        self._exit = ending
+
+    @classmethod
+    def spawn(cls, link: Link, identity: Identity) -> Self:
+        with _new_lines() as (lines, theirs):
+            return cls(link, identity, lines, link.ask(Spawn, identity.user, descriptors=theirs))
 
     @property
     def alive(self) -> bool:
         return not self._closed and not self._exit.answered.is_set()
 
     async def start(self) -> None:
-        await self._exchange(self.identity, _NOTHING, START_DEADLINE, progress=False)
+        await self._exchange(self.identity, _NOTHING, START_DEADLINE)
+
+    async def divide(self) -> "WorkerProcess":
+        """A sibling with this worker's security sessions. It is not alive if none could be forked."""
+        with _new_lines() as (lines, theirs):
+            pid = await self._exchange(Divide(), _PID, START_DEADLINE, descriptors=theirs)
+        adoption = self._link.ask(Adopt, self._exit.serial, pid)
+        await self._link.ask(Measure, adoption.serial).answer()  # a refusal comes before this answer
+        return WorkerProcess(self._link, self.identity, lines, adoption)
 
     async def call(self, call: Call[Reply], deadline: float, *, progress: bool = False) -> Reply:
         reply: Reply = await self._exchange(call, _reply_decoder(type(call)), deadline, progress=progress)
@@ -80,7 +103,13 @@ class WorkerProcess:
         return "does not exit"
 
     async def _exchange(
-        self, message: object, decoder: msgspec.msgpack.Decoder[Any], deadline: float, *, progress: bool
+        self,
+        message: object,
+        decoder: msgspec.msgpack.Decoder[Any],
+        deadline: float,
+        *,
+        progress: bool = False,
+        descriptors: Sequence[int] = (),
     ) -> Any:
         name = type(message).__name__
         if self._closed:
@@ -89,6 +118,8 @@ class WorkerProcess:
         try:
             with anyio.fail_after(deadline):
                 await self._send(request)
+            if descriptors:
+                socket.send_fds(self._socket, [b"."], descriptors)
             reply = decoder.decode(await self._outcome(deadline, progress=progress))
             if printed := self._printed():
                 log.debug("a worker printed", user=self.identity.user, call=name, text=printed)

@@ -1,5 +1,6 @@
 """Forking children that cannot outlive this process, and waiting for them and for signals."""
 
+import ctypes
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from typing import NoReturn
 from gridmgr.tether import Tether
 
 SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+_SET_CHILD_SUBREAPER = 36
 
 
 class Child:
@@ -30,6 +32,7 @@ class Child:
             raise
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self.session = self.pid
         self.tether.tie(self.pid)
 
     def signal(self, number: int) -> None:
@@ -41,6 +44,22 @@ class Child:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
         self.tether.cut()
+
+
+class Sibling(Child):
+    """A process that another child has forked and orphaned. Raises OSError if `pid` is no such thing."""
+
+    def __init__(self, of: Child, pid: int) -> None:
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # only a child's id cannot be reused
+        # A session can be entered only by birth.
+        if os.getsid(pid) != of.session or os.getpgid(pid) != pid:
+            raise ChildProcessError
+        self.pid, self.session, self.tether = pid, of.session, Tether()
+        self.tether.tie(pid)
+
+
+def inherit_orphans() -> None:
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def _live(name: str, main: Callable[[], int | None], keep: Collection[int], tether: Tether) -> NoReturn:

@@ -10,9 +10,19 @@ from functools import partial
 
 from gridmgr.model.settings import Settings
 from gridmgr.process import messages
-from gridmgr.process.messages import Answer, FromTop, Kill, Measure, Progress, Reload, RetireStock, Spawn
+from gridmgr.process.messages import (
+    Adopt,
+    Answer,
+    FromTop,
+    Kill,
+    Measure,
+    Progress,
+    Reload,
+    RetireStock,
+    Spawn,
+)
 from gridmgr.process.root.accounts import Account
-from gridmgr.process.root.children import Child, bytes_moved, ending
+from gridmgr.process.root.children import Child, Sibling, bytes_moved, ending
 from gridmgr.process.root.entries import enter_core, enter_worker
 from gridmgr.process.root.stock import retire_stock
 
@@ -61,6 +71,8 @@ class Session:
                     self._fork(serial, "gridmgr-worker", main, descriptors)
                 case Spawn(serial):
                     self.tell(Answer(serial, "had no descriptors"))
+                case Adopt(serial, worker, pid):
+                    self._adopt(serial, worker, pid)
                 case RetireStock(serial, selection, user):
                     errand = partial(retire_stock, self.settings.queue_log, self._daemon, selection, user)
                     self._errands.add(serial)
@@ -99,3 +111,10 @@ class Session:
         except OSError as error:
             self._errands.discard(serial)
             self.tell(Answer(serial, f"could not be forked ({error.strerror})"))
+
+    def _adopt(self, serial: int, worker: int, pid: int) -> None:
+        if worker in self._children and all(child.pid != pid for child in self._children.values()):
+            with suppress(OSError, OverflowError):
+                self._children[serial] = Sibling(self._children[worker], pid)
+                return
+        self.tell(Answer(serial, "is not the sibling of a worker"))

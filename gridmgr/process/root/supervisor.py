@@ -11,7 +11,7 @@ import structlog
 from gridmgr.model.settings import Settings
 from gridmgr.process.messages import Answer, Progress, Reloaded
 from gridmgr.process.root.accounts import Account
-from gridmgr.process.root.children import Signals, ending, reap
+from gridmgr.process.root.children import Signals, ending, inherit_orphans, reap
 from gridmgr.process.root.configure import reload_settings
 from gridmgr.process.root.notify import Notifier
 from gridmgr.process.root.session import Session
@@ -40,6 +40,7 @@ class Supervisor:
         self._serving = False
 
     def run(self) -> int:
+        inherit_orphans()
         deaths: list[float] = []
         while True:
             session = Session(self._settings, self._daemon, self._listener, self._notifier.pulse)
