@@ -26,6 +26,18 @@ DEEPEST = 16
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _LIKE_URL = re.compile("@|[^/]*:")  # ARC parses the name of an upload as a URL
+_COUNT = re.compile(r"\s*\+?0*([1-9][0-9]{0,8})\s*")
+# The schema's order of the children of Application, Resources, SlotRequirement and DataStaging.
+_ORDER = """
+    Executable Input Output Error Environment PreExecutable PostExecutable RemoteLogging ExpirationTime
+    WipeTime Notification
+    OperatingSystem Platform RuntimeEnvironment ParallelEnvironment Coprocessor NetworkInfo NodeAccess
+    IndividualPhysicalMemory IndividualVirtualMemory DiskSpaceRequirement RemoteSessionAccess Benchmark
+    SlotRequirement QueueName IndividualCPUTime TotalCPUTime WallTime
+    NumberOfSlots SlotsPerHost ExclusiveExecution
+    ClientDataPush InputFile OutputFile
+    """
+_PLACES = {tag: place for place, tag in enumerate(_ORDER.split())}
 
 register_namespace("ng-adl", NORDUGRID)
 
@@ -38,7 +50,7 @@ def job_name(tag: str) -> str:
 def describe(job: Job, delegation: str = "", *, indented: bool = False) -> bytes:
     root = Element("ActivityDescription", xmlns=ADL)
     _add(SubElement(root, "ActivityIdentification"), "Name", job_name(job.handle.tag))
-    root.extend((_application(job.ad), _resources(job.ad), _staging(job.ad, delegation)))
+    root.extend(map(_in_order, (_application(job.ad), _resources(job.ad), _staging(job.ad, delegation))))
     if indented:
         indent(root)
     text = tostring(root, encoding="unicode")
@@ -92,10 +104,8 @@ def _resources(ad: Ad) -> Element:
     """What ArcResources says wins over what the usual attributes say."""
     section = Element("Resources")
     section.extend(_users_xml(ad, "ArcResources"))
-    if (cpus := _number(ad, "RequestCpus")) > 1:
-        slots = _ensure(section, "SlotRequirement")
-        _ensure(slots, "NumberOfSlots", cpus)
-        _ensure(slots, "SlotsPerHost", cpus)
+    if (cpus := _number(ad, "RequestCpus") or 1) > 1 or section.find("SlotRequirement") is not None:
+        _complete_slots(_ensure(section, "SlotRequirement"), cpus)
     if megabytes := _number(ad, "RequestMemory"):
         _ensure(section, "IndividualPhysicalMemory", megabytes << 20)
     if queue := evaluate.text(ad, "BatchQueue"):
@@ -106,6 +116,24 @@ def _resources(ad: Ad) -> Element:
         for option in options:
             _add(runtime, "Option", option)
     return section
+
+
+def _complete_slots(slots: Element, cpus: int) -> None:
+    """ADL requires NumberOfSlots, and ARC that SlotsPerHost divides it."""
+    total, per_host = _count(slots.find("NumberOfSlots")), _count(slots.find("SlotsPerHost"))
+    _ensure(slots, "NumberOfSlots", per_host if per_host and cpus % per_host else cpus)
+    if cpus > 1 or not total:
+        _ensure(slots, "SlotsPerHost", total if total % cpus else cpus)
+    _in_order(slots)
+
+
+def _count(element: Element | None) -> int:
+    """0 if the user gives none. ARC divides by the count, unchecked."""
+    if element is None or element.get("useNumberOfSlots") in ("true", "1"):
+        return 0
+    if not (found := _COUNT.fullmatch(text := element.text or "")):
+        raise bad_job(f"{element.tag} in ArcResources is {text[:80]!r}, which is not a count of 1 or more")
+    return int(found[1])
 
 
 def _staging(ad: Ad, delegation: str) -> Element:
@@ -148,10 +176,18 @@ def _users_xml(ad: Ad, attribute: str) -> list[Element]:
         raise bad_job(f"{attribute} is not well-formed XML: {error}") from error
     level = elements
     for _ in range(DEEPEST):
+        for element in level:  # the user may spell out the namespace that ours inherit
+            element.tag = element.tag.removeprefix(f"{{{ADL}}}")
         level = [child for element in level for child in element]
     if level:
         raise bad_job(f"{attribute} is nested more than {DEEPEST} deep")
     return elements
+
+
+def _in_order(parent: Element) -> Element:
+    """Extensions come last."""
+    parent[:] = sorted(parent, key=lambda child: _PLACES.get(child.tag, len(_PLACES)))
+    return parent
 
 
 def _number(ad: Ad, name: str) -> int:

@@ -45,3 +45,20 @@ def mock_job(mock, tmp_path):
         return with_id(job, f"{mock.resource} {arc_id}") if arc_id else job
 
     return make
+
+
+@pytest.fixture
+def connect(arc, tmp_path, cleanup):
+    """Makes a back end for the real CE."""
+
+    def make(resource=arc.resource, **credentials):
+        backend = open_backend(resource, tmp_path, **(credentials or {"token": arc.token_file()}))
+        cleanup.callback(backend.close)
+        return backend
+
+    return make
+
+
+@pytest.fixture
+def backend(connect):
+    return connect()

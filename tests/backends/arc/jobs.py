@@ -31,6 +31,11 @@ def literal(value):
     return quote(value) if isinstance(value, str) else str(value).lower()
 
 
+def slot_requirement(**children):
+    inside = "".join(f"<{tag}>{text}</{tag}>" for tag, text in children.items())
+    return f"<SlotRequirement>{inside}</SlotRequirement>"
+
+
 def open_backend(resource, folder, proxy=None, token=None):
     target = ArcBackend.describe(Ad.of({"GridResource": quote(resource)}))
     return ArcBackend(target.resource, Access(proxy, token, folder))
@@ -68,6 +73,12 @@ def finish(backend, job):
     assert status.phase is Phase.COMPLETED, status
     assert backend.stage_out([job]) == [Done()]
     return status
+
+
+def options_of(arc, job):
+    """What the CE made of the job's description. It writes this before it answers a submit."""
+    lines = arc.control_file(job.handle.remote_id, "grami").read_text().replace("'", "").split("\n")
+    return {line.removeprefix("joboption_") for line in lines}
 
 
 def wait_until_dropped(arc, *jobs):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from gridmgr.backends.arc import ArcBackend, address, adl, delegation
 from gridmgr.model.ads import Ad, quote
 from gridmgr.model.failures import Cause, FailedError, Severity
-from tests.backends.arc.jobs import make_job
+from tests.backends.arc.jobs import make_job, slot_requirement
 from tests.failures import failure_of
 
 NAMESPACE = {"": adl.ADL}
@@ -132,6 +132,8 @@ def test_a_users_xml_is_refused_or_stays_in_its_section(described, xml):
     [
         ({"ArcApplication": "<a>" * 5000 + "</a>" * 5000}, "nested more than"),
         ({"ArcResources": "<a/>" * 2_000_000}, "is over"),
+        ({"ArcResources": slot_requirement(NumberOfSlots=2, SlotsPerHost=0)}, "SlotsPerHost in ArcResources"),
+        ({"ArcResources": slot_requirement(NumberOfSlots="two")}, "'two', which is not a count"),
         ({"Arguments": "x" * 6_000_000}, "is over"),
         ({"Arguments": "a\uffff"}, "only UTF-8 text"),
         ({"TransferOutput": "../up"}, "not in the job's folder"),
@@ -159,6 +161,57 @@ def test_arc_resources_wins_over_the_usual_attributes(described):
     assert texts(root, "Resources/QueueName") == ["own"]
     assert texts(root, "Resources/IndividualPhysicalMemory") == ["7"]
     assert texts(root, "Resources/SlotRequirement/*") == ["16", "8"]
+
+
+@pytest.mark.parametrize(
+    ("cpus", "own", "sent"),
+    [
+        (8, {"NumberOfSlots": 4}, ["4", "4"]),
+        (8, {"NumberOfSlots": " 12 "}, [" 12 ", "12"]),
+        (8, {"SlotsPerHost": 4}, ["8", "4"]),
+        (2, {"SlotsPerHost": 4}, ["4", "4"]),
+        (1, {"NumberOfSlots": 4}, ["4"]),
+        (1, {"ExclusiveExecution": "true"}, ["1", "1", "true"]),
+    ],
+)
+def test_slots_are_completed_so_that_they_fill_whole_hosts(described, cpus, own, sent):
+    root = described(RequestCpus=cpus, ArcResources=slot_requirement(**own))
+    assert texts(root, "Resources/SlotRequirement/*") == sent
+
+
+def test_slots_per_host_may_refer_to_the_number_of_slots(described):
+    own = '<SlotRequirement><SlotsPerHost useNumberOfSlots="true"/></SlotRequirement>'
+    assert texts(described(RequestCpus=8, ArcResources=own), "Resources/SlotRequirement/*") == ["8", ""]
+
+
+def test_a_users_element_counts_with_its_namespace_spelled_out(described):
+    root = described(ArcResources=f'<QueueName xmlns="{adl.ADL}">own</QueueName>', BatchQueue="usual")
+    assert texts(root, "Resources/QueueName") == ["own"]
+
+
+def test_elements_come_in_the_schemas_order(tmp_path):
+    job = make_job(
+        tmp_path,
+        RequestCpus=2,
+        RequestMemory=1,
+        BatchQueue="long",
+        ArcRte="B, A",
+        ArcResources="<WallTime>60</WallTime>" + slot_requirement(ExclusiveExecution="true"),
+        ArcApplication="<ng-adl:Priority>7</ng-adl:Priority><WipeTime>60</WipeTime><Input>in</Input>",
+        ArcDataStaging="<InputFile><Name>in</Name></InputFile>",
+    )
+    root = fromstring(adl.describe(job, "d1"))
+
+    def children(path):
+        return " ".join(child.tag.partition("}")[2] for child in root.find(path, NAMESPACE))
+
+    assert children("Application") == "Executable Input Output Error WipeTime Priority"
+    assert children("Resources") == (
+        "RuntimeEnvironment RuntimeEnvironment IndividualPhysicalMemory SlotRequirement QueueName WallTime"
+    )
+    assert children("Resources/SlotRequirement") == "NumberOfSlots SlotsPerHost ExclusiveExecution"
+    assert children("DataStaging") == "InputFile InputFile OutputFile OutputFile DelegationID"
+    assert texts(root, "Resources/RuntimeEnvironment/Name") == ["B", "A"]
 
 
 def test_a_url_that_arc_data_staging_describes_is_described_once(described):

@@ -17,8 +17,9 @@ from gridmgr.model.remote import Accepted, Done, Missing, Phase
 from tests.backends.arc.jobs import (
     finish,
     make_job,
-    open_backend,
+    options_of,
     settled,
+    slot_requirement,
     start,
     submit,
     wait_for,
@@ -34,21 +35,6 @@ from tests.lab.waiting import wait_until
 pytestmark = pytest.mark.arc
 
 SLEEP = "exec sleep 3600"
-
-
-@pytest.fixture
-def connect(arc, tmp_path, cleanup):
-    def make(resource=arc.resource, **credentials):
-        backend = open_backend(resource, tmp_path, **(credentials or {"token": arc.token_file()}))
-        cleanup.callback(backend.close)
-        return backend
-
-    return make
-
-
-@pytest.fixture
-def backend(connect):
-    return connect()
 
 
 def test_files_and_folders_go_there_and_back(arc, backend, tmp_path):
@@ -175,11 +161,23 @@ def test_the_ce_reads_resources_and_runtime_environments(arc, backend, tmp_path)
         "<ng-adl:Priority>77</ng-adl:Priority>",
     )
     (job,) = start(backend, job)
-    understood = arc.control_file(job.handle.remote_id, "grami").read_text().replace("'", "").split("\n")
     wanted = "count=2 countpernode=2 memory=300 queue=long walltime=600 exclusivenode=true priority=77"
-    assert {f"joboption_{option}" for option in wanted.split()} <= set(understood)
+    assert set(wanted.split()) <= options_of(arc, job)
     finish(backend, job)
     assert (folder_of(job) / "out").read_text() == "on x y raw\n"
+
+
+@pytest.mark.parametrize(
+    ("cpus", "own", "wanted"),
+    [
+        (8, {"NumberOfSlots": 4}, "count=4 countpernode=4"),
+        (1, {"ExclusiveExecution": "true"}, "count=1 exclusivenode=true"),
+    ],
+)
+def test_the_ce_takes_slots_that_the_user_half_describes(arc, backend, tmp_path, cpus, own, wanted):
+    (job,) = submit(backend, make_job(tmp_path, RequestCpus=cpus, ArcResources=slot_requirement(**own)))
+    assert set(wanted.split()) <= options_of(arc, job)
+    backend.cancel([job.handle])
 
 
 def test_one_request_serves_a_batch_and_a_bad_job_fails_alone(arc, backend, tmp_path):
