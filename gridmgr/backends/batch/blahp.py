@@ -19,6 +19,9 @@ _Request = tuple[K, str, str]  # the caller's key, the request id and the line
 WINDOW = 12
 LONGEST_COMMAND = 1_000_000  # blahpd exits when its buffer passes 1 MiB
 _MOST_STRAY_LINES = 1000  # login scripts may print
+# The ClassAd library fills a table, with no lock, when an ad first lacks an attribute: threads that meet
+# there crash blahpd. This is sent alone, and is refused for lack of `gridtype` before any script runs.
+_WARM_UP = ("BLAH_JOB_SUBMIT", "[]")
 _WORD = re.compile(r"(?:\\ |[^ ])++")
 
 
@@ -89,6 +92,8 @@ class Blahp:
             child.write(b"ASYNC_MODE_ON\r\n")
             if not _line(child).startswith("S"):
                 raise child.lost("it refuses ASYNC_MODE_ON")
+            for _ in _Exchange(child, self._numbered([(None, _WARM_UP)])).replies():
+                pass
         except FailedError:
             child.close()
             raise

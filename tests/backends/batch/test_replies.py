@@ -21,8 +21,9 @@ echo '$GahpVersion: 1.8.0 $'
 while read -r command request rest; do
   case $command in
     ASYNC*) echo S ;;
-    RESULTS*) echo "S 1"; echo "$result" ;;
-    *) result="$request $(cat "$(dirname "$0")/$command")"; printf 'S\r\nR\r\n' ;;
+    RESULTS*) echo RESULTS >>"$(dirname "$0")/asked"; echo "S 1"; echo "$result" ;;
+    *) echo "$command $rest" >>"$(dirname "$0")/asked"
+       result="$request $(cat "$(dirname "$0")/$command")"; printf 'S\r\nR\r\n' ;;
   esac
 done
 """
@@ -62,13 +63,19 @@ class Tools:
 def tools(tmp_path, monkeypatch):
     tools = Tools(tmp_path)
     tools.program("blahpd", BLAHPD)
-    tools.answer(ping="0 No\\ error")
+    tools.answer(ping="0 No\\ error", job_submit="1 Missing\\ gridtype N/A")
     (tmp_path / "libexec").mkdir()
     (tmp_path / "libexec/blah_load_config.sh").write_text(f"slurm_binpath={tmp_path}/\n")
     knobs = {"BATCH_GAHP": f"{tmp_path}/blahpd", "BLAHPD_LOCATION": str(tmp_path), "SPOOL": str(tmp_path)}
     monkeypatch.setattr(htcondor2, "param", knobs)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     return tools
+
+
+def test_a_new_blahpd_has_read_one_ad_alone_before_it_gets_work(tools):
+    tools.ask("pbs", "ping")
+    asked = (tools.folder / "asked").read_text().splitlines()
+    assert asked == ["BLAH_JOB_SUBMIT []", "RESULTS", "BLAH_PING pbs", "RESULTS"]
 
 
 def test_blahps_status_gives_only_literals_that_stock_copies(tools):
