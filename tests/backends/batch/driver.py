@@ -1,5 +1,6 @@
 """The batch back end in a process of alice's, as a worker has it, with jobs to give it."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -45,6 +46,7 @@ def with_id(job, remote_id):
 
 
 def _serve(pipe, resource, folder, knobs, env):
+    gc.freeze()  # or the collector closes, at any moment, files that earlier tests left
     account = pwd.getpwnam("alice")
     os.setgroups([])
     os.setgid(account.pw_gid)

@@ -122,7 +122,7 @@ def test_a_dead_sshd_is_an_outage_and_the_next_call_connects_afresh(remote, sshd
     remote.wait_for([running], Phase.RUNNING)
     assert remote.stage_out([done]) == [Done()]
     assert remote.settled("cancel", running.handle, done.handle) == [Done(), Done()]
-    assert remote.descriptors() <= descriptors  # earlier tests' blahpds have gone too
+    assert remote.descriptors() == descriptors
 
 
 def test_a_link_that_drops_during_a_submit_loses_no_job(remote, sshd, slurm):
