@@ -6,6 +6,8 @@ import re
 from gridmgr.admin import client
 from tests.lab.waiting import PATIENCE, wait_until
 
+LATE = "no answer in"
+
 
 def ask(site, command, **fields):
     return client.ask(str(site.socket), {"command": command, **fields}, PATIENCE)
@@ -15,13 +17,28 @@ def as_json(site, *arguments, **options):
     return json.loads(site.cli(*arguments, "--json", **options).stdout)
 
 
+def in_time(asking, *arguments, **options):
+    """`why` and `preview` wait only seconds for a worker or a CE. Repeat the call until none was late."""
+
+    def attempt():
+        try:
+            answer = asking(*arguments, **options)
+        except (client.RefusedError, AssertionError) as error:
+            if LATE not in str(error):
+                raise
+            return None
+        return LATE not in str(answer) and answer
+
+    return wait_until(attempt, "an answer for which nobody was late")
+
+
 def explained(site, job, verdict, condition=lambda answer: True):
     """Wait until `why` gives this verdict, and return its answer."""
     last = None
 
     def reached():
         nonlocal last
-        last = ask(site, "why", job=job.id)
+        last = in_time(ask, site, "why", job=job.id)
         return last if last["verdict"] == verdict and condition(last) else None
 
     wait_until(lambda: known(site, job), f"gridmgr knows {job}")

@@ -112,6 +112,7 @@ class Pool:
         """SIGKILL every daemon and job. The files stay, so `start` brings the pool back."""
         processes.kill_all(self.processes)
         if self.master:
+            self.master.kill()  # its mark does not show in the first moment of its life
             self.master.wait()
 
     def destroy(self):
@@ -161,8 +162,11 @@ class Pool:
 
     def kill_schedd(self):
         """SIGKILL the schedd. It stays down until `start_schedd`."""
-        self.daemon().kill()
-        self.stop_schedd()
+        schedd = self.daemon()
+        schedd.suspend()  # the master would restart one that died before it was told not to
+        self.run("condor_off", "-fast", "-daemon", "schedd", user=self.owner)
+        processes.each([schedd], psutil.Process.kill)
+        wait_until(lambda: not self.daemon(), "the schedd exits")
 
     def stop_schedd(self):
         """Shut the schedd down. It stays down until `start_schedd`."""
@@ -260,8 +264,6 @@ class Pool:
         """Empty the queue, once its grid manager has let go of each job."""
         if self.count():
             self.run("condor_rm", "-all", check=False)
-            wait_until(
-                lambda: not self.count('Managed == "External"'), "the manager lets removed jobs go", 30
-            )
+            wait_until(lambda: not self.count('Managed == "External"'), "the manager lets removed jobs go")
             self.run("condor_rm", "-all", "-forcex", check=False)
-            wait_until(lambda: not self.count(), f"the queue of {self.name} is empty", 30)
+            wait_until(lambda: not self.count(), f"the queue of {self.name} is empty")

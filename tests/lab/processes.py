@@ -64,9 +64,11 @@ def marked(mark):
 
 def kill_all(find):
     """SIGKILL what `find()` returns, until it returns nothing. None of them sees another die."""
+    processes = []
 
     def none_left():
-        processes = find()
+        # One that is exiting has lost its mark, but may still hold its locks and sockets.
+        processes[:] = dict.fromkeys([*alive(processes), *find()])
         each(processes, psutil.Process.suspend)
         each(processes, psutil.Process.kill)
         return not processes

@@ -129,6 +129,7 @@ class Site:
         """SIGKILL all of gridmgr's processes at once."""
         processes.kill_all(self.gridmgr_processes)
         if self.gridmgr:
+            self.gridmgr.kill()  # its mark does not show in the first moment of its life
             self.gridmgr.wait()
 
     def restart_gridmgr(self):
