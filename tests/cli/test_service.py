@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -118,8 +119,7 @@ def test_jobs_come_through_a_reload_a_kill_a_hang_and_an_upgrade(bare_site, inst
     ]
     for job in jobs:
         job.wait_for(RUNNING)
-        story = systemd.journal(f"GRIDMGR_JOB={job.id}").splitlines()
-        assert story
+        story = wait_until(partial(systemd.journal, f"GRIDMGR_JOB={job.id}")).splitlines()
         assert all(f"job={job.id} " in line for line in story)
 
     # The hardening must let sendmail and batch clients be setuid.
@@ -131,7 +131,7 @@ def test_jobs_come_through_a_reload_a_kill_a_hang_and_an_upgrade(bare_site, inst
 
     # The hardening must leave it able to see and stop a stock gridmanager.
     moved, _ = site.submit_many(2, "+ForStock = true", resource=f"condor none@localhost {site.ce.address}")
-    (stock,) = wait_until(lambda: named("condor_gridmanager"))
+    stock, *_ = wait_until(lambda: named("condor_gridmanager"))  # its forks have its name at first
     moved.wait_for(lambda ad: ad.get("Managed") == "External")
     moved.edit("ForStock", "false")
     wait_until(lambda: not processes.alive([stock]))
@@ -147,6 +147,7 @@ def test_jobs_come_through_a_reload_a_kill_a_hang_and_an_upgrade(bare_site, inst
     systemd.systemctl("kill", "--kill-whom=main", "--signal=KILL", "gridmgr")
     restarted(1)
     named("gridmgr-core")[0].suspend()
+    systemd.write_unit("gridmgr.service.d/lab.conf", QUICKER.format(120))  # for the next start
     restarted(2)
     assert "Watchdog timeout" in systemd.journal()
 

@@ -58,7 +58,7 @@ def test_limits_go_by_user_resource_site_and_type_and_outlast_a_restart(two_ces)
     assert_sent(site, (here, 2), (there, 2), (bobs, 2))
 
     site.local.configure({LIMIT: f"3, {second.schedd_name}, 1", f"{LIMIT}_ARC": 9})
-    site.reload_gridmgr()
+    site.cli("reload")
     for job in (here.pop(0), there.pop(0)):
         job.remove()
     assert_sent(site, (here, 3), (there, 1), (bobs, 3))

@@ -85,35 +85,41 @@ def test_prometheus_scrapes_all_that_the_dashboard_and_the_rules_use(make_site, 
     assert wait_until(lambda: listening(site)) == [("127.0.0.1", port)]
     query = start_prometheus(site, cleanup, port)
 
+    # Every query is repeated: after a scrape that took over a second there are no samples until the next.
     def wait_for(expression, *values):
         wait_until(lambda: query(expression) == [*values], lambda: f"{expression}: {query(expression)}")
+
+    def wait_for_any(expression):
+        wait_until(lambda: query(expression), expression)
 
     proxy = pki.proxy("alice")
     path = write_secret(new_folder("alice") / "proxy", proxy.pem, "alice")
     removed, *_ = site.submit_many(3, f'+x509userproxy = "{path}"')
     site.submit('+GridJobId = "x"').wait_for(HELD)
     ce = f'endpoint="{site.ce.resource}"'
-    wait_for(f'gridmgr_jobs{{{ce}, state="idle"}}', 3)
     wait_for(f'gridmgr_jobs{{{ce}, state="held"}}', 1)
-    assert query("gridmgr_forwarding_seconds_count") == [3]
-    assert query('gridmgr_held_jobs{cause="bad_job"}') == query('gridmgr_holds_total{cause="bad_job"}') == [1]
-    assert query(f"gridmgr_credential_expiry_time_seconds{{{ce}}}") == [proxy.expires]
-    assert query("max(gridmgr_problem)") == query(f"gridmgr_endpoint_down{{{ce}}}") == [0]
+    wait_for(f'gridmgr_jobs{{{ce}, state="idle"}}', 3)
+    wait_for("gridmgr_forwarding_seconds_count", 3)
+    wait_for('gridmgr_held_jobs{cause="bad_job"}', 1)
+    wait_for('gridmgr_holds_total{cause="bad_job"}', 1)
+    wait_for(f"gridmgr_credential_expiry_time_seconds{{{ce}}}", proxy.expires)
+    wait_for("max(gridmgr_problem)", 0)
+    wait_for(f"gridmgr_endpoint_down{{{ce}}}", 0)
 
     site.ce.stop_schedd()
     removed.remove()
     wait_for(f"gridmgr_orphans{{{ce}}}", 1)
     wait_for(f'ALERTS{{alertname="GridmgrEndpointDown", {ce}}}', 1)
-    assert query('gridmgr_errors_total{cause="unreachable"} > 0')
-    assert query(f"gridmgr_oldest_status_seconds{{{ce}}} > 0")
+    wait_for_any('gridmgr_errors_total{cause="unreachable"} > 0')
+    wait_for_any(f"gridmgr_oldest_status_seconds{{{ce}}} > 0")
     site.cli("pause", site.ce.resource)
-    wait_for('ALERTS{alertname="GridmgrEndpointDown"}')
+    wait_for('up unless on () ALERTS{alertname="GridmgrEndpointDown"}', 1)
 
     for name in set(re.findall(r"gridmgr_\w+", DASHBOARD.read_text() + RULES.read_text())):
-        assert query(name), name
+        wait_for_any(name)
     for panel in json.loads(DASHBOARD.read_text())["panels"]:
         for target in panel["targets"]:
-            assert query(re.sub(r"\$\w+", lambda name: VARIABLES[name[0]], target["expr"])), panel["title"]
+            wait_for_any(re.sub(r"\$\w+", lambda name: VARIABLES[name[0]], target["expr"]))
 
     with socket.create_connection(("127.0.0.1", port), PATIENCE) as silent:
         page = httpx.get(f"http://127.0.0.1:{port}/metrics", timeout=PATIENCE).text

@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 
 from gridmgr.admin import peers, protocol
-from tests.lab.asking import as_json, ask, explained
-from tests.lab.job import HELD
+from tests.lab.asking import as_json, ask, explained, in_time
 from tests.lab.pki import write_secret
 from tests.lab.pool import new_folder
 from tests.lab.site import Site
@@ -52,6 +51,7 @@ def site(own_site):
     yield own_site
     own_site.remove_all_jobs()
     wait_until(lambda: not ask(own_site, "status")["jobs"]["total"], "gridmgr has no jobs")
+    wait_until(lambda: not ask(own_site, "orphans")["total"], "gridmgr has no orphans")
 
 
 def wait_for_counts(site, **wanted):
@@ -181,6 +181,7 @@ def test_an_outage_is_explained_and_its_orphans_can_be_cancelled_or_forgotten(si
         answer = explained(site, cancelled, "orphan")
         assert "its copy may still be at" in answer["answer"]
         assert removal in answer["seen"]  # with the time of condor_rm, not that of its leaving
+        explained(site, forgotten, "orphan")
         assert [row["remote_id"] for row in as_json(site, "orphans")["orphans"]] == copies
         assert site.cli("orphans", user="bob").stdout == "No orphans.\n"
         for action in ("cancel", "forget"):
@@ -202,10 +203,13 @@ def test_an_outage_is_explained_and_its_orphans_can_be_cancelled_or_forgotten(si
 
 def test_credentials_are_listed_and_an_expired_one_is_what_its_jobs_wait_for(site, pki):
     path = new_folder("alice") / "proxy"
-    short, long = pki.proxy("alice", 12), pki.proxy("alice", 7200)
+    long = pki.proxy("alice", 7200)
     site.cli("pause", site.ce.resource)
+    write_secret(path, long.pem, "alice")
+    job, other = site.submit_many(2, f'+x509userproxy = "{path}"\nhold = true')
+    short = pki.proxy("alice", 4)  # only now, so that a slow submit does not meet an expired one
     write_secret(path, short.pem, "alice")
-    job, _ = site.submit_many(2, f'+x509userproxy = "{path}"')
+    site.local.run("condor_release", job.id, other.id, user="alice")
     (row,) = wait_until(lambda: [row for row in ask(site, "credentials")["credentials"] if row["jobs"] == 2])
     assert (row["user"], row["file"], row["expires"]) == ("alice", str(path), short.expires)
     assert "CN=alice" in row["subject"]
@@ -218,11 +222,10 @@ def test_credentials_are_listed_and_an_expired_one_is_what_its_jobs_wait_for(sit
 
     write_secret(path, long.pem, "alice")
     job.wait_until_staged()
-    assert ask(site, "credentials")["credentials"][0]["expires"] == long.expires
+    wait_until(lambda: ask(site, "credentials")["credentials"][0]["expires"] == long.expires, "the renewal")
     assert re.search(r"alice .*CN=alice.* in 1 h \d+ min +2 ", site.cli("credentials").stdout)
-    said = json.dumps(
-        [ask(site, "why", job=job.id), ask(site, "preview", job=job.id), ask(site, "endpoints")]
-    )
+    answers = [in_time(ask, site, command, job=job.id) for command in ("why", "preview")]
+    said = json.dumps([*answers, ask(site, "endpoints")])
     assert long.key_pem.decode().splitlines()[1] not in said
 
 
@@ -230,7 +233,7 @@ def test_a_preview_shows_what_would_be_sent_and_sends_nothing(site):
     job = site.submit('hold = true\narguments = one two\n+remote_queue = "short"')
     wait_for_counts(site, held=1)
 
-    lines = site.cli("preview", job.id, user="alice").stdout.splitlines()
+    lines = in_time(site.cli, "preview", job.id, user="alice").stdout.splitlines()
     assert lines[0] == f"# To {site.ce.resource}, with no proxy or token"
     assert {'queue = "short"', 'Args = "one two"'} <= set(lines)
     assert not site.ce.count() and not job.remote_history()
@@ -260,7 +263,7 @@ def test_control_characters_reach_the_terminal_as_text(site):
     here, there = idle_at_both_ends(site, 2)
     here.act("condor_hold", "-reason", ESCAPES)
     site.ce.run("condor_hold", "-reason", ESCAPES, there.remote_id())
-    there.wait_for(HELD)
+    wait_for_counts(site, held=2)
 
     for arguments in (
         ["why", here.id],
@@ -339,7 +342,11 @@ def test_the_shell_completes_commands_and_job_ids(site):
     }
     try inc; try why ""
     """
-    assert site.local.run("bash", "-c", script).stdout == f"incidents\n{job.id}\n"
+
+    def offered():
+        return site.local.run("bash", "-c", script).stdout
+
+    wait_until(lambda: offered() == f"incidents\n{job.id}\n", offered)  # it gives a slow daemon up
 
 
 def test_the_manual_has_every_request_and_field():

@@ -50,6 +50,7 @@ def test_a_frozen_ce_stops_no_other_and_gets_each_job_once_after_the_thaw(site):
 def test_jobs_wait_out_a_ce_that_refuses_connections_and_restarts(site, gate):
     (running,) = gate.submit(site)
     running.wait_for(RUNNING)
+    gate.wait_for_start(running)
     site.ce.kill_schedd()
     (waiting,) = gate.submit(site)
     for job in (running, waiting):

@@ -108,6 +108,8 @@ def test_policies_and_a_dag_end_as_they_do_under_stock(site, make_site):
     jobs = [{lines: each.submit(lines, script=CASES[lines][0]) for lines in CASES} for each in sites]
     stock, ours = ({lines: outcome(job) for lines, job in each.items()} for each in jobs)
     for lines in CASES:
+        if stock[lines]["events"][-2:] == [9, 9]:  # now and then both it and the schedd log a removal
+            stock[lines]["events"].pop()
         assert ours[lines] == stock[lines], lines
     assert [(end["JobStatus"], end.get("HoldReasonCode")) for end in ours.values()] == [
         case[1:] for case in CASES.values()

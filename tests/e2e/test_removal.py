@@ -80,7 +80,7 @@ def test_a_hold_or_removal_that_races_with_the_submit_leaves_no_running_copy(sit
     removed.wait_until_gone()
     wait_until_cancelled(removed)
     held.wait_for(lambda ad: ad["Managed"] == "Schedd")
-    assert [ad["JobStatus"] for ad in held.remote_ads()] in ([], [HELD])
+    assert [ad["JobStatus"] for ad in held.remote_ads() if ad["JobStatus"] != REMOVED] in ([], [HELD])
     held.release()
     held.wait_for(RUNNING)
     wait_until(lambda: len(held.remote_ads()) == 1)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridmgr.model.wording import moment
-from tests.lab.asking import as_json, ask, explained
+from tests.lab.asking import as_json, ask, explained, in_time
 from tests.lab.job import COMPLETED, HELD, RUNNING
 from tests.lab.pool import Pool
 from tests.lab.processes import select
@@ -59,17 +59,24 @@ def site(world):
     world.site.local.run("condor_rm", "-all", check=False)
 
 
+def on_a_slot(job):
+    """The ad of its running copy. A schedd shows a job as running before it names the slot."""
+    job.wait_for(RUNNING)
+    placed = f"{job.remote_constraint} && RemoteHost =!= undefined"
+    return wait_until(lambda: job.ce.jobs(placed), f"{job} has a slot")[0]
+
+
 def test_a_healthy_job_gets_one_sentence(site):
     running, finished = site.submit(script=SLEEPER), site.submit()
-    running.wait_for(RUNNING)
-    host = running.remote_ad()["RemoteHost"]
+    host = on_a_slot(running)["RemoteHost"]
     finished.wait_until_gone()
 
     for job, sentence in (
         (running, rf"is running at {site.ce.resource}, on {host}, for \d+ s so far"),
         (finished, r"completed at [-\d :]+UTC, with exit code 0"),
     ):
-        assert re.fullmatch(rf"Job {job.id} {sentence}\.\n", site.cli("why", job.id, user="alice").stdout)
+        said = in_time(site.cli, "why", job.id, user="alice").stdout
+        assert re.fullmatch(rf"Job {job.id} {sentence}\.\n", said)
 
 
 def test_a_removal_is_told_from_an_eviction_with_its_side_author_time_and_reason(world, site):
@@ -86,7 +93,7 @@ def test_a_removal_is_told_from_an_eviction_with_its_side_author_time_and_reason
     by_owner.edit("LeaveJobInQueue", "false")
 
     by_ce_policy.wait_for(HELD)
-    at = moment(by_ce_policy.remote_ad()["EnteredCurrentStatus"])
+    at = moment(wait_until(by_ce_policy.remote_history)[0]["EnteredCurrentStatus"])
     answer = explained(site, by_ce_policy, "removed_at_ce")
     assert (
         f"removed at the CE, not evicted, at {at} by the schedd's SYSTEM_PERIODIC_REMOVE" in answer["answer"]
@@ -103,7 +110,7 @@ def test_a_removal_is_told_from_an_eviction_with_its_side_author_time_and_reason
     by_owner.wait_until_gone()
     by_own_policy.wait_until_gone()
     site.restart_gridmgr()
-    answer = as_json(site, "why", by_owner.id, user="alice")
+    answer = in_time(as_json, site, "why", by_owner.id, user="alice")
     assert (
         answer["answer"]
         == f"Job {by_owner.id} was removed on this side, not evicted, at {removed_at} by user alice."
@@ -116,26 +123,29 @@ def test_a_removal_is_told_from_an_eviction_with_its_side_author_time_and_reason
 
 def test_a_job_that_is_held_while_it_runs_is_not_said_to_wait_for_another_run(site):
     job = site.submit(script=SLEEPER)
-    job.wait_for(RUNNING)
+    on_a_slot(job)
     job.hold()
 
-    answer = explained(site, job, "held", lambda answer: any(run["ended"] for run in answer["attempts"]))
+    def has_ended(answer):
+        return any(run["host"] and run["ended"] for run in answer["attempts"])
+
+    answer = explained(site, job, "held", has_ended)
     assert any(text.startswith("It last ran on slot") for text in answer["seen"]), answer
 
 
 def payload_starter(ce, ad):
     slot = ad["RemoteHost"].partition("@")[0]
     starters = select(ce.processes(), lambda each: each.name() == "condor_starter" and slot in each.cmdline())
-    return next(iter(select(starters, lambda each: "sleep" in [c.name() for c in each.children()])), None)
+    return next(iter(select(starters, lambda each: "flock" in [c.name() for c in each.children()])), None)
 
 
-def test_restarts_and_moves_are_told_run_by_run(site):
+def test_restarts_and_moves_are_told_run_by_run(site, gate):
     limited = site.submit("+Limited = true", script=SLEEPER)
-    vacated, cut_off = site.submit_many(2, ELSEWHERE, script=SLEEPER)
+    vacated, cut_off = gate.submit(site, 2, ELSEWHERE)
+    gate.wait_for_start(vacated, cut_off)
     first = {}
     for job in (vacated, cut_off):
-        job.wait_for(RUNNING)
-        first[job.id] = job.remote_ad()
+        first[job.id] = on_a_slot(job)
         wait_until(partial(payload_starter, site.ce, first[job.id]), "the payload runs")
     site.ce.run("condor_vacate_job", vacated.remote_id())
     payload_starter(site.ce, first[cut_off.id]).kill()
@@ -223,7 +233,7 @@ def test_a_routed_job_is_found_by_its_source_even_after_both_have_left(site):
     source.wait_for(COMPLETED)
     wait_until(lambda: not site.local.count("RoutedFromJobId =!= undefined"), "the routed job leaves")
 
-    answer = ask(site, "why", job=source.id)
+    answer = in_time(ask, site, "why", job=source.id)
     assert (answer["job"], answer["source"]) == (routed, source.id)
     assert answer["answer"].startswith(f"Job {routed}, routed from {source.id}, completed")
     assert "exit code 7" in answer["answer"]

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.lab.asking import ask, assert_only, explained, faults
+from tests.lab.asking import ask, assert_only, explained, faults, in_time
 from tests.lab.job import HELD, RUNNING
 from tests.lab.site import SLEEPER, Site
+from tests.lab.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def test_a_job_at_an_arc_ce_is_previewed_and_explained(site, arc):
         f"scitokens_file = {arc.token_file()}\nhold = true", script=SLEEPER, resource=arc.resource
     )
     explained(site, job, "held")
-    assert "<Path>job.sh</Path>" in site.cli("preview", job.id, user="alice").stdout
+    assert "<Path>job.sh</Path>" in in_time(site.cli, "preview", job.id, user="alice").stdout
     assert not arc.jobs()
 
     job.release()
@@ -35,7 +36,7 @@ def test_a_job_at_an_arc_ce_is_previewed_and_explained(site, arc):
     assert "is running at arc https://localhost" in explained(site, job, "healthy")["answer"]
     arc.remove(job.ad()["GridJobId"])
     job.wait_for(HELD)
-    assert any("arcctl job log" in text for text in ask(site, "why", job=job.id)["unseen"])
+    wait_until(lambda: "arcctl job log" in str(ask(site, "why", job=job.id)["unseen"]), "why names ARC's log")
 
 
 def test_a_job_that_is_left_to_the_stock_manager_is_said_to_be(site):

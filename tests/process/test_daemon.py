@@ -119,11 +119,11 @@ def test_a_dead_core_is_restarted_until_its_budget_is_spent(unstarted):
         seen.append(core)
     assert unstarted.gridmgr.wait(PATIENCE) == os.EX_SOFTWARE
     assert unstarted.log().count("restarting the core") == RESTARTS
-    assert not unstarted.gridmgr_processes()
+    wait_until(lambda: not unstarted.gridmgr_processes())
 
 
-def test_a_personal_pool_forwards_a_job_with_default_paths_and_stops_cleanly(make_site, shared_site):
-    site = make_site(ces=[shared_site.ce], owner="alice", run_gridmgr=False)
+def test_a_personal_pool_forwards_a_job_with_default_paths_and_stops_cleanly(make_site):
+    site = make_site(slots=1, owner="alice", run_gridmgr=False)
     site.local.configure("", "40-paths")
     site.local.configure({"GRIDMGR_LOG": site.local.dir / "log/own.log"})
     site.socket = site.local.dir / "spool.gridmgr/admin.sock"
@@ -164,8 +164,9 @@ def test_one_service_serves_several_schedds(make_site, cleanup):
     wait_until(lambda: not site.gridmgr_processes())
 
 
-def test_unclaimed_jobs_get_stock_gridmanagers_which_can_be_retired(make_site, shared_site):
-    sites = [make_site(ces=[shared_site.ce], run_gridmgr=False) for _ in range(2)]
+def test_unclaimed_jobs_get_stock_gridmanagers_which_can_be_retired(make_site, make_pool):
+    ce = make_pool("ce")  # with no slots, so that no manager runs out of jobs
+    sites = [make_site(ces=[ce], run_gridmgr=False) for _ in range(2)]
     for site in sites:
         site.local.configure("GRIDMANAGER_SELECTION_EXPR = Group", "10-site")
         site.local.reconfig("GRIDMGR_CLAIM = Trial")
@@ -175,13 +176,15 @@ def test_unclaimed_jobs_get_stock_gridmanagers_which_can_be_retired(make_site, s
     site.submit("+Trial = true")
 
     def managers(site):
-        found = processes.named(site.schedd_helpers(), "condor_gridmanager")
+        # Not all its offspring: a manager's own child looks like it until it has become a gahp.
+        found = processes.named(site.local.daemon().children(), "condor_gridmanager")
         return {line[line.index("-A") + 1]: it for it in found if "-A" in (line := it.cmdline())}
 
     wait_until(lambda: managers(site).keys() == {"a", "stock"} and managers(other))
     assert SELECTED not in managers(site)
     (stand_in,) = wait_until(lambda: processes.named(site.schedd_helpers(), "sleep"))
     assert 0 not in (*stand_in.uids(), *stand_in.gids())
+    wait_until(lambda: stand_in.status() == psutil.STATUS_SLEEPING, "it has loaded its libraries")
     assert (stand_in.num_fds(), stand_in.environ().keys()) == (3, {"PATH"})
     for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
         stand_in.send_signal(number)
@@ -196,7 +199,6 @@ def test_unclaimed_jobs_get_stock_gridmanagers_which_can_be_retired(make_site, s
     assert processes.alive([*family, bobs]) == [bobs]
     assert retire_stock(queue_log, daemon, "Another", None) == 0
     assert processes.alive([bobs, others, stand_in]) == [others, stand_in]
-    shared_site.ce.remove_all_jobs()
 
 
 def test_no_stock_gridmanager_starts_while_the_schedd_cannot_parse_the_selection(make_site):

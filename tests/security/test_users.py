@@ -13,7 +13,7 @@ import pytest
 
 from gridmgr.workers.limits import MAX_NESTING, MAX_OPERATORS, MAX_VALUE
 from tests.lab import processes
-from tests.lab.asking import ask
+from tests.lab.asking import ask, in_time
 from tests.lab.issuer import Issuer
 from tests.lab.job import COMPLETED, HELD, RUNNING
 from tests.lab.pool import new_folder
@@ -21,9 +21,8 @@ from tests.lab.site import SLEEPER, Site
 from tests.lab.waiting import wait_until
 
 METRICS_PORT = 19617
-CONFIG = f"""
+CONFIG = """
 GRIDMANAGER_DEBUG = D_FULLDEBUG
-GRIDMGR_METRICS = {METRICS_PORT}
 GRIDMGR_CLAIM = Mine =!= false
 EVENT_LOG = $(LOG)/EventLog
 EVENT_LOG_JOB_AD_INFORMATION_ATTRS = Project
@@ -36,8 +35,7 @@ ENDLESS += "".join(f"+Slow{n + 1} = Slow{n} + Slow{n}\n" for n in range(50))
 
 @pytest.fixture(scope="module")
 def site(lab):
-    """The last test leaves it busy."""
-    with Site(config=CONFIG) as site:
+    with Site(config=f"{CONFIG}GRIDMGR_METRICS = {METRICS_PORT}") as site:
         yield site
 
 
@@ -139,7 +137,7 @@ def test_secrets_show_nowhere_and_kept_copies_are_private_until_they_go(site, au
 
         listings = ("status", "jobs", "endpoints", "credentials", "incidents", "orphans")
         answers = [ask(site, command) for command in listings]
-        answers += [ask(site, command, job=job.id) for command in ("why", "preview")]
+        answers += [in_time(ask, site, command, job=job.id) for command in ("why", "preview")]
         with closing(HTTPConnection("127.0.0.1", METRICS_PORT)) as scraper:
             scraper.request("GET", "/metrics")
             metrics = scraper.getresponse().read().decode()
@@ -161,7 +159,9 @@ def test_an_owner_cannot_read_their_workers_memory(site):
     assert Path(f"/proc/{worker.pid}/mem").owner() == "root"
 
 
-def test_attributes_that_never_finish_evaluating_delay_only_their_owner(site):
+def test_attributes_that_never_finish_evaluating_delay_only_their_owner(make_site):
+    site = make_site(config=CONFIG, slots=1)
+
     def freeze_the_stuck_worker():
         """It then costs the other tests nothing."""
 

@@ -8,6 +8,7 @@ from gridmgr.model.ads import NOT_UTF8, quote
 from gridmgr.model.failures import Cause, Failure, Severity
 from gridmgr.model.remote import Credential, Route
 from gridmgr.workers import limits
+from gridmgr.workers.credentials import files
 
 SUBMITTED = {"GridJobId": quote("arc ce.example abc")}
 
@@ -50,7 +51,8 @@ def test_a_job_whose_file_is_gone_keeps_the_identity_that_can_cancel_it(owner, m
     assert owner.inspect(GridmgrCredential='"../../bob/credentials/x"', **attrs).credential.identity == ""
 
 
-def test_a_file_that_is_being_renewed_delays_a_job_but_not_its_removal(owner):
+def test_a_file_that_is_being_renewed_delays_a_job_but_not_its_removal(owner, monkeypatch):
+    monkeypatch.setattr(files, "SETTLE_SECONDS", 600)
     os.utime(owner.save("", "token"))
     attrs = SUBMITTED | {"ScitokensFile": '"token"'}
     assert owner.inspect(**attrs).severity is Severity.RETRY

@@ -109,9 +109,23 @@ def test_a_release_waits_for_the_end_of_the_run_that_was_held(ce, alice):
     alice.cancel(handles(jobs))
 
 
+def asked_once_staged(client, ask, make_jobs):
+    """The jobs, and the answer about the first while the CE still has it on hold for its input.
+
+    A CE that is slow to release a copy loses it, which is as good as a failed submit.
+    """
+
+    def attempt():
+        jobs = client.forward(make_jobs())
+        (status,) = ask(handles(jobs[:1]))
+        return None if isinstance(status, Missing) and status.never_started else (jobs, status)
+
+    return wait_until(attempt, "a copy that has its input is spared")
+
+
 def test_holds_and_releases_go_both_ways(ce, alice):
-    jobs = alice.forward([job(), job({"remote_PeriodicHold": "true", "PeriodicHoldSubCode": "7"})])
-    (ours,) = alice.suspend(handles(jobs[:1]))  # while the CE still has it on hold for its input
+    policy = {"remote_PeriodicHold": "true", "PeriodicHoldSubCode": "7"}
+    jobs, ours = asked_once_staged(alice, alice.suspend, lambda: [job(), job(policy)])
     assert (ours.phase, ours.code) == (Phase.HELD, 1) and "by gridmanager" in ours.reason
     (theirs,) = alice.wait_for(jobs[1:], Phase.HELD)
     assert (theirs.code, theirs.subcode) == (3, 7) and "PeriodicHold" in theirs.reason
@@ -122,6 +136,7 @@ def test_holds_and_releases_go_both_ways(ce, alice):
 
 def test_a_release_waits_until_the_held_copy_has_stopped(ce, alice):
     jobs = alice.forward([job(), job()])
+    alice.wait_for(jobs, Phase.IDLE)
     stopping, _ = (status.remote_id.split()[-1] for status in alice.suspend(handles(jobs)))
     ce.run("condor_qedit", stopping, "RemoteHost", '"slot1@localhost"')
     assert alice.resume(handles(jobs))[0].severity is Severity.BUSY
@@ -146,8 +161,10 @@ def test_a_removed_copy_is_missing_with_who_removed_it(ce, alice):
 
 
 def test_recovery_removes_an_unstaged_copy_and_spares_one_that_was_just_staged(ce, alice):
-    unstaged, staged = alice.accepted([job()]), alice.forward([job()])
+    unstaged = alice.accepted([job()])
     with Client(ce) as fresh:
+        staged, status = asked_once_staged(alice, fresh.recover, lambda: [job()])
+        assert status.phase is Phase.IDLE
         for _ in range(2):
             missing, status = fresh.recover(handles(unstaged + staged))
             assert missing.never_started and status.phase is Phase.IDLE

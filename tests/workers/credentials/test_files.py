@@ -149,7 +149,8 @@ def test_a_link_is_followed_afresh_each_time(owner, mint):
         assert owner.check(token=link).subject.endswith(subject)
 
 
-def test_a_file_that_is_being_rewritten_is_tried_again(owner, clean):
+def test_a_file_that_is_being_rewritten_is_tried_again(owner, clean, monkeypatch):
+    monkeypatch.setattr("gridmgr.workers.credentials.files.SETTLE_SECONDS", 600)
     path = owner.save(clean["proxy"][:900])
     os.utime(path)
     assert owner.check(proxy=path).severity is Severity.RETRY
