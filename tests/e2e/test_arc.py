@@ -2,21 +2,25 @@
 
 import os
 import time
+from functools import partial
 from xml.etree.ElementTree import fromstring
 
+import psutil
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from tests.lab import knobs
-from tests.lab.asking import as_json, ask, explained
+from tests.e2e.differential.stock import despite_lost_requests
+from tests.lab import knobs, processes
+from tests.lab.asking import as_json, ask, explained, known
 from tests.lab.issuer import Issuer
 from tests.lab.job import COMPLETED, HELD, REMOVED, RUNNING
 from tests.lab.pki import HOUR, write_secret
+from tests.lab.pool import new_folder
 from tests.lab.site import Site
-from tests.lab.waiting import wait_until
+from tests.lab.waiting import PATIENCE, wait_until
 
 pytestmark = pytest.mark.arc
 
@@ -132,14 +136,16 @@ def test_what_cannot_run_is_held_with_the_cause_beside_a_healthy_job(arc, arc_si
     wait_until(lambda: not arc.jobs(), lambda: f"nothing is left, but the CE has {arc.jobs()}")
 
 
-def test_token_jobs_come_back_to_a_ce_that_was_left_empty(arc, arc_site):
+def test_token_jobs_come_back_to_a_ce_that_was_left_empty(arc, arc_site, gate):
     token = f"scitokens_file = {arc.token_file('bob')}"
 
     def has_endpoint():
         return "bob" in str(ask(arc_site, "endpoints"))
 
-    first = arc_site.submit(token, resource=arc.resource, user="bob")
-    wait_until(has_endpoint, "bob has an endpoint")
+    (first,) = gate.submit(arc_site, 1, token, resource=arc.resource, user="bob")
+    gate.wait_for_start(first)
+    assert has_endpoint()
+    gate.open()
     first.wait_for(COMPLETED)
     wait_until(lambda: not has_endpoint(), "the endpoint is retired", interval=0.5)
     arc_site.submit(token, resource=arc.resource, user="bob").wait_for(COMPLETED)
@@ -147,13 +153,14 @@ def test_token_jobs_come_back_to_a_ce_that_was_left_empty(arc, arc_site):
 
 def test_a_refused_token_holds_nothing_and_the_proxy_does_not_stand_in(arc, arc_site):
     token = arc.token_file()
-    write_secret(token, Issuer(arc.issuer.url).token(), "alice")
+    subject = "forger"  # of whom no other test can have left a good token among the kept copies
+    write_secret(token, Issuer(arc.issuer.url).token(subject), "alice")
     job = arc_site.submit(
         f"scitokens_file = {token}\nx509userproxy = {arc.proxy_file()}", resource=arc.resource
     )
     job.wait_for_event(26)
-    assert "The CE refused the token" in str(explained(arc_site, job, "credential")["seen"])
-    write_secret(token, arc.issuer.token(lifetime=2 * HOUR), "alice")
+    explained(arc_site, job, "credential", lambda answer: "The CE refused the token" in str(answer["seen"]))
+    write_secret(token, arc.issuer.token(subject, 2 * HOUR), "alice")
     job.wait_for(COMPLETED)
     job.wait_for_event(5)
     assert sorted(job.events()) == [0, 1, 5, 25, 26, 27]
@@ -162,10 +169,10 @@ def test_a_refused_token_holds_nothing_and_the_proxy_does_not_stand_in(arc, arc_
 def test_a_renewed_proxy_is_delegated_again(arc, arc_site, gate):
     proxy = arc.proxy_file("bob", lifetime=2 * HOUR)
     jobs = gate.submit(arc_site, 2, f"x509userproxy = {proxy}", resource=arc.resource, user="bob")
-    ids = [job.wait_for(RUNNING)["GridJobId"] for job in jobs]
+    files = [arc.delegation(job.wait_for(RUNNING)["GridJobId"]) for job in jobs]
 
     def hours_left():
-        delegated = [x509.load_pem_x509_certificate(arc.delegation(each).read_bytes()) for each in ids]
+        delegated = [x509.load_pem_x509_certificate(file.read_bytes()) for file in files]
         return {round((each.not_valid_after_utc.timestamp() - time.time()) / HOUR) for each in delegated}
 
     assert hours_left() == {2}
@@ -192,17 +199,18 @@ def test_a_job_whose_proxy_becomes_anothers_does_not_run_twice(arc, arc_site, ga
 
 
 def test_an_operator_checks_the_ce_previews_a_job_and_asks_why(arc, arc_site, gate):
-    token = arc.token_file()
+    token, earlier = arc.token_file(), arc.jobs()
     report = as_json(arc_site, "doctor", *arc.resource.split(), "--token", token, user="alice")
     assert report["passed"]
     assert {"trust", "interface", "authorisation"} <= {check["step"] for check in report["checks"]}
 
     extra = f"scitokens_file = {token}\nx509userproxy = {arc.proxy_file()}\nbatch_queue = long\nhold = true"
     (job,) = gate.submit(arc_site, 1, f'{extra}\nenvironment = "A-B=1"', resource=arc.resource)
+    wait_until(lambda: known(arc_site, job), "gridmgr knows the job")
     shown = arc_site.cli("preview", job.id, user="alice").stdout
     assert "\n    <QueueName>long</QueueName>\n" in shown
     assert token.read_text().strip() not in shown
-    assert not arc.jobs()
+    assert arc.jobs().keys() <= earlier.keys()
     description, script = shown.split("\n", 1)[1].split("\n\n# The input .gridmgr_run:\n")
 
     job.release()
@@ -216,7 +224,8 @@ def test_an_operator_checks_the_ce_previews_a_job_and_asks_why(arc, arc_site, ga
     assert "is running at arc https://localhost:8443/" in arc_site.cli("why", job.id, user="alice").stdout
     arc.remove(remote_id)
     job.wait_for(HELD)
-    assert "arcctl job log" in str(ask(arc_site, "why", job=job.id)["unseen"])
+    # `why` gives the CE only a few seconds to answer.
+    wait_until(lambda: "arcctl job log" in str(ask(arc_site, "why", job=job.id)["unseen"]), "ARC testifies")
     job.remove()
 
 
@@ -230,8 +239,7 @@ def test_policy_and_lost_workers_and_proxies_leave_nothing_at_the_ce(arc, arc_si
     orphaned, proxy = submit("")
     gate.wait_for_start(twice, orphaned)
     assert limited.wait_for(lambda ad: ad.get("Managed") == "Schedd")["HoldReasonCode"] == 3
-    for worker in arc_site.gridmgr_workers("alice"):
-        worker.kill()
+    processes.each(arc_site.gridmgr_workers("alice"), psutil.Process.kill)
     proxy.unlink()
     with arc.frozen():
         orphaned.remove()
@@ -255,31 +263,34 @@ def test_status_and_removal_do_not_wait_for_a_stalled_transfer(arc, arc_site, ga
     wait_until_cleaned(arc, ad)
     ad = stalled.ad()
     assert ad["JobStatus"] not in (COMPLETED, HELD)
+    link = new_folder() / "pipe"  # it outlasts the job's folder at the CE
+    link.hardlink_to(arc.session(ad["GridJobId"]) / "pipe")
     stalled.remove()
-    pipe = os.open(arc.session(ad["GridJobId"]) / "pipe", os.O_RDWR)
+    pipe = os.open(link, os.O_RDWR)
     wait_until_cleaned(arc, ad)
     os.close(pipe)
 
 
-def test_running_jobs_pass_between_stock_and_gridmgr_in_both_directions(arc, make_site, gate):
-    site = make_site(config=knobs.TUNED + CONFIG + "GRIDMGR_CLAIM = Side == 1\n", ces=0)
+def swap_managers(arc, gate, site):
     credentials = f"scitokens_file = {arc.token_file()}", f"x509userproxy = {arc.proxy_file()}"
     ours, stocks = (
         [gate.submit(site, 1, f"+Side = {side}\n{each}", resource=arc.resource)[0] for each in credentials]
         for side in (1, 2)
     )
-    gate.wait_for_start(*ours, *stocks)
     ads = [job.wait_for(RUNNING) for job in ours + stocks]
+    gate.wait_for_start(*ours, *stocks)
     assert site.local.count("(GridmgrPin =!= undefined) == (Side == 1)") == 4
 
     site.local.reconfig("GRIDMGR_CLAIM = Side == 2", "96-claim")
     site.reload_gridmgr()
+    swapped = 'Managed == "External" && GridmgrPin =?= (Side == 2 ? "owned" : undefined)'
     wait_until(
-        lambda: site.local.count('Managed == "External" && (GridmgrPin =!= undefined) == (Side == 2)') == 4,
+        lambda: site.local.count(swapped) == 4,
         lambda: f"each job has the other manager: {[job.summary() for job in ours + stocks]}",
     )
     gate.open()
     for job, before in zip(ours + stocks, ads, strict=True):
+        job.wait_for(COMPLETED, 60 + PATIENCE)  # stock waits a minute if ARC's record of the end is late
         ad = job.wait_until_gone()
         assert (ad["JobStatus"], ad["ExitCode"], ad["GridJobId"]) == (COMPLETED, 0, before["GridJobId"])
         assert job.output() == f"ran {job.id}\n"
@@ -288,5 +299,11 @@ def test_running_jobs_pass_between_stock_and_gridmgr_in_both_directions(arc, mak
     wait_until_cleaned(arc, *ads)
 
 
+def test_running_jobs_pass_between_stock_and_gridmgr_in_both_directions(arc, make_site):
+    config = knobs.TUNED + CONFIG + "GRIDMGR_CLAIM = Side == 1\n"
+    despite_lost_requests(partial(swap_managers, arc), lambda: [make_site(config=config, ces=0)])
+
+
 def test_a_failed_delegation_ends_in_a_hold_with_its_cause(undelegable):
-    assert undelegable.wait_for(HELD)["HoldReason"].startswith("Proxy delegation failed: the proxy's key")
+    held = undelegable.wait_for(HELD, 60 + PATIENCE)
+    assert held["HoldReason"].startswith("Proxy delegation failed: the proxy's key")

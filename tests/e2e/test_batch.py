@@ -113,11 +113,13 @@ def test_why_gives_slurms_view_and_preview_sends_nothing(batch_site, resources, 
     running = batch_site.submit(script=SLEEPER, resource=resources[1])
     idle.wait_for_event(27)
     remote_id = running.wait_for(RUNNING)["GridJobId"]
-    assert "partition closed, for the reason PartitionDown" in batch_site.cli("why", idle.id).stdout
+    # `why` gives Slurm only a few seconds to answer.
+    pending = "partition closed, for the reason PartitionDown"
+    wait_until(lambda: pending in batch_site.cli("why", idle.id).stdout, pending)
     assert f"running at {resources[1]}, on localhost" in ask(batch_site, "why", job=running.id)["answer"]
     slurm.remove(remote_id)
     running.wait_for(HELD)
-    assert "Slurm says CANCELLED" in explained(batch_site, running, "removed_at_ce")["answer"]
+    explained(batch_site, running, "removed_at_ce", lambda why: "Slurm says CANCELLED" in why["answer"])
     for job in (idle, running):
         job.remove()
 
@@ -174,10 +176,11 @@ def test_proxies_are_renewed_and_a_failed_refresh_or_an_expiry_stops_no_job(
     ids = [job.wait_for(RUNNING)["GridJobId"] for job in jobs]
     folder, renewed = sshd.sandbox(ids[1]), authority.proxy("alice", 2 * HOUR)
     folder.chmod(0o500)
+    logged = len(batch_site.log())
     for job in jobs:
         write_secret(job.folder / "proxy", renewed.pem, "alice")
     local.wait_for(lambda ad: ad["DelegatedProxyExpiration"] == renewed.expires)
-    wait_until(lambda: "Permission denied" in batch_site.log(), "the refresh fails")
+    wait_until(lambda: "Permission denied" in batch_site.log()[logged:], "the refresh fails")
     folder.chmod(0o700)
     remote.wait_for(lambda ad: ad["DelegatedProxyExpiration"] == renewed.expires)
     assert (folder / "proxy").read_bytes() == renewed.pem
@@ -214,6 +217,7 @@ def test_a_refresh_that_keeps_failing_holds_the_job_but_submits_no_other(
 
 
 def test_a_kill_between_sbatch_and_its_reply_finds_the_job_or_cancels_it(batch_site, resources, slurm, gate):
+    earlier = slurm.jobs()
     bystander = batch_site.submit("batch_queue = closed", resource=resources[0])
     bystander.wait_for_event(27)
     pause = "environment = LAB=lab-pause-after"
@@ -234,7 +238,10 @@ def test_a_kill_between_sbatch_and_its_reply_finds_the_job_or_cancels_it(batch_s
         job.wait_for(COMPLETED)
     removed.wait_until_gone()
     assert [slurm.submits(intent) for intent in intents] == [1, 1, 1]
-    wait_until(lambda: "RUNNING" not in slurm.jobs().values(), "the removed job's copy is cancelled")
+    wait_until(
+        lambda: "RUNNING" not in [state for number, state in slurm.jobs().items() if number not in earlier],
+        "the removed job's copy is cancelled",
+    )
 
 
 def test_running_jobs_pass_between_stock_and_gridmgr_in_both_directions(make_site, resources, sshd, gate):
@@ -253,8 +260,9 @@ def test_running_jobs_pass_between_stock_and_gridmgr_in_both_directions(make_sit
 
     site.local.reconfig("GRIDMGR_CLAIM = Side == 2", "96-claim")
     site.reload_gridmgr()
+    swapped = 'Managed == "External" && GridmgrPin =?= (Side == 2 ? "owned" : undefined)'
     wait_until(
-        lambda: site.local.count('Managed == "External" && (GridmgrPin =!= undefined) == (Side == 2)') == 4,
+        lambda: site.local.count(swapped) == 4,
         lambda: f"each job has the other manager: {[job.summary() for job in jobs]}",
     )
     gate.open()

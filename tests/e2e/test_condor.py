@@ -116,7 +116,7 @@ def test_what_happens_at_the_ce_shows_here(site):
     evicted.wait_for(lambda ad: "JobCurrentStartExecutingDate" in ad)
     site.ce.run("condor_vacate_job", "-fast", evicted.remote_id())
     wait_until(lambda: evicted.events() == [0, 27, 1, 4, 1], lambda: f"a restart, but {evicted.events()}")
-    assert (idle.status(), idle.ad()["GridJobStatus"]) == (IDLE, "IDLE")
+    assert idle.wait_for(lambda ad: ad.get("GridJobStatus") == "IDLE")["JobStatus"] == IDLE
 
 
 def test_two_users_reach_the_ce_as_themselves_and_not_each_others_files(site):

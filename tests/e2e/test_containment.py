@@ -59,6 +59,17 @@ def test_each_poisoned_job_is_held_alone_with_its_cause(faulty_site):
     wait_until(lambda: not faulty_site.ce.count("JobStatus < 3"), "their copies are cancelled")
 
 
+def wait_until_sending(site, job):
+    """Or until the frozen CE counts as down: nothing is sent once a poll has timed out."""
+
+    def sending():
+        log = site.log()
+        down = log.rfind("the CE is down") > log.rfind("the CE answers")
+        return down or f"job={job.id} state=GM_SUBMIT " in log
+
+    wait_until(sending, "its submit is under way")
+
+
 def test_a_killed_or_hung_worker_costs_only_a_retry(faulty_site, gate):
     gate.open()
     jobs = gate.submit(faulty_site, 1)
@@ -67,8 +78,7 @@ def test_a_killed_or_hung_worker_costs_only_a_retry(faulty_site, gate):
     for harm in (psutil.Process.kill, psutil.Process.kill, "hang"):
         with faulty_site.ce.frozen():
             burst = gate.submit(faulty_site, 4)
-            sending = f"job={burst[0].id} state=GM_SUBMIT "
-            wait_until(lambda: sending in faulty_site.log(), "its submit is under way")  # noqa: B023
+            wait_until_sending(faulty_site, burst[0])
             workers = wait_until(lambda: faulty_site.gridmgr_workers("alice"))
             processes.each(workers, psutil.Process.suspend if harm == "hang" else harm)
         jobs += burst
@@ -100,7 +110,7 @@ def test_a_job_that_loses_its_sandbox_and_proxy_is_held_and_can_be_removed(make_
 def test_a_job_that_is_forced_out_during_its_submit_does_not_spoil_its_batch(make_site):
     site = make_site(version="23.9.6", slots=0)
     first = site.submit()
-    first.wait_until_staged()
+    first.wait_for(lambda ad: ad.get("GridJobStatus") == "IDLE")  # so no batch is ahead of the next one
     with site.ce.frozen():
         doomed, *others = *site.submit_many(20), first
         wait_until(lambda: f"job={doomed.id} state=GM_SUBMIT " in site.log(), "the submit is under way")

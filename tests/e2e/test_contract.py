@@ -261,7 +261,7 @@ def test_a_job_that_vanishes_is_held_and_runs_again_only_when_released(place, ga
     ids = [job.wait_for(RUNNING)["GridJobId"] for job in (seen, unseen)]
     gate.wait_for_start(seen, unseen)
     place.server.remove(ids[0])
-    seen.wait_for(HELD)
+    seen.wait_for(lambda ad: ad["Managed"] == "Schedd")  # a hold that is cut short takes two releases
     place.site.kill_gridmgr()
     place.server.remove(ids[1])
     place.site.start_gridmgr()

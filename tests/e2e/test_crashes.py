@@ -41,7 +41,8 @@ def test_a_job_that_vanishes_is_held_and_runs_again_only_when_released(make_site
     gate.wait_for_start(seen, unseen)
 
     site.ce.run("condor_rm", seen.remote_id())
-    assert seen.wait_for(HELD)["HoldReason"].startswith(VANISHED)
+    held = seen.wait_for(lambda ad: ad["Managed"] == "Schedd")  # a hold that is cut short takes two releases
+    assert held["JobStatus"] == HELD and held["HoldReason"].startswith(VANISHED)
     site.kill_gridmgr()
     site.ce.run("condor_rm", unseen.remote_id())
     wait_until(lambda: not unseen.remote_ads())

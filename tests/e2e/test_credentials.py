@@ -3,6 +3,7 @@
 import os
 import pwd
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,15 @@ def wait_for_log(site, *words):
         return any(all(word in line for word in words) for line in site.log().splitlines())
 
     wait_until(logged, f"one line of the log has {words}")
+
+
+def contents(paths):
+    """The bytes of each file. The daemons may delete one at any moment."""
+    found = {}
+    for path in filter(Path.is_file, paths):
+        with suppress(FileNotFoundError):
+            found[path] = path.read_bytes()
+    return found
 
 
 def expiry_at_ce(job):
@@ -202,7 +212,8 @@ def test_a_job_whose_credential_is_deleted_is_cancelled_and_no_secret_stays_behi
     damaged = submit(eager, token=token[:-9])
     job.wait_for(RUNNING)
     assert damaged.wait_for(lambda ad: "HoldReason" in ad)["HoldReason"].startswith("Failed to provide GAHP")
-    (kept,) = (path for path in eager.state_dir.rglob("*.token") if token in path.read_text())
+    tokens = contents(eager.state_dir.rglob("*.token"))
+    (kept,) = (path for path, data in tokens.items() if token.encode() in data)
     assert (kept.owner(), kept.stat().st_mode & 0o777) == ("alice", 0o600)
     # A key's first line is much like any other's, and its later ones depend on the layout.
     key = kept.with_suffix(".proxy").read_text().partition("PRIVATE KEY-----")[2].split()[3]
@@ -218,6 +229,6 @@ def test_a_job_whose_credential_is_deleted_is_cancelled_and_no_secret_stays_behi
     wait_until(lambda: not any(kept.parent.glob(f"{kept.stem}.*")), "the kept copies are deleted")
 
     written = [job.folder / "job.log", damaged.folder / "job.log", *eager.local.dir.rglob("*")]
-    for path in written:
-        if path.is_file() and path.parent.name != "credentials":
-            assert not any(secret.encode() in path.read_bytes() for secret in secrets), path
+    for path, data in contents(written).items():
+        if path.parent.name != "credentials":
+            assert not any(secret.encode() in data for secret in secrets), path

@@ -3,15 +3,20 @@
 import os
 import re
 from collections import Counter
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from gridmgr.backends.condor.status import SPOOLING
 from tests.e2e.differential import shapes
+from tests.e2e.differential.stock import despite_lost_requests
 from tests.e2e.differential.views import ad_view, copied_view, differences, folder_view, log_view, steady
 from tests.lab import processes
 from tests.lab.job import COMPLETED, HELD, IDLE, RUNNING, Job, Status
+from tests.lab.pool import new_folder
 from tests.lab.secure_ce import CLIENT, SecureCe
 from tests.lab.slurm import SITE_SCRIPT, number
 from tests.lab.waiting import wait_until
@@ -36,7 +41,10 @@ class Trial:
 
     def __init__(self, site, resource, table, gate, credentials):
         self.site, self.views, self.jobs, self.shapes = site, {}, {}, {}
-        files = {name: fill(body, WAIT=gate.wait) for name, body in shapes.FILES.items()} | credentials
+        self.arrivals = new_folder(files={"arrivals": ""}) / "arrivals"  # a line for each payload at the gate
+        self.arrivals.chmod(0o666)
+        wait = f"echo >>{self.arrivals}; {gate.wait}"
+        files = {name: fill(body, WAIT=wait) for name, body in shapes.FILES.items()} | credentials
         for name, shape in table.items():
             text = fill(f"{shapes.COMMON}{shape.lines}\nqueue {len(shape.ends)}\n", RESOURCE=resource)
             for job in site.local.submit(text, files=files, flags=shape.flags):
@@ -60,6 +68,8 @@ class Trial:
             job.wait_for(lambda ad: ad.get("NumJobStarts") == 1 and "JobCurrentStartExecutingDate" in ad)
         for job in self.sources.values():
             job.wait_for_event(1)
+        # One that is stopped sooner leaves less output.
+        wait_until(lambda: self.arrivals.read_text().count("\n") >= len(self.grid_jobs()), "all have printed")
 
     def meddle(self):
         for name, job in self.jobs.items():
@@ -101,14 +111,36 @@ def assert_alike(kind, stock, ours):
     assert not (found := differences(kind, stock.views, ours.views)), "\n".join(found)
 
 
+def idle_or_held(ad):
+    return (
+        ad.get("HoldReasonCode") != SPOOLING if ad["JobStatus"] == HELD else ad.get("GridJobStatus") == "IDLE"
+    )
+
+
 def look_while_idle(trial):
     for name, job in trial.grid_jobs():
-        waiting = job.wait_for(lambda ad: ad.get("GridJobStatus") == "IDLE" or ad["JobStatus"] == HELD)
+        waiting = job.wait_for(idle_or_held)
         assert waiting["JobStatus"] == IDLE, job.summary()
-        (copy,) = job.remote_ads()
+        (copy,) = wait_until(
+            lambda job=job: job.ce.jobs(f"{job.remote_constraint} && JobStatus == {IDLE.value}"),
+            f"the CE releases the copy of {job}",
+        )
         trial.views[name, "local ad when idle"] = ad_view(waiting) | {"remotewallclocktime": ""}
         trial.views[name, "CE ad"] = ad_view(copy) | {"clusterid": "", "procid": "", "globaljobid": ""}
         trial.views[name, "CE files"] = folder_view(Path(copy["Iwd"]))
+
+
+def look_once_at_rest(stock, ours):
+    """An ad is written by many calls, so only a difference that lasts counts."""
+
+    def alike():
+        for trial in (stock, ours):
+            look_while_idle(trial)
+        return not differences("condor", stock.views, ours.views)
+
+    with suppress(TimeoutError):
+        wait_until(alike)
+    assert_alike("condor", stock, ours)
 
 
 def look_at_the_ce_at_the_end(trial):
@@ -131,8 +163,8 @@ def test_htcondor_ce_jobs_look_as_they_do_under_stock(make_site, cleanup, pki, i
         trials.append(
             Trial(make_site(manager, config, ces=[ce]), ce.resource, shapes.CONDOR, gate, credentials)
         )
+    look_once_at_rest(*trials)
     for trial in trials:
-        look_while_idle(trial)
         trial.site.ce.reconfig("START = true")
     run_to_the_end(trials, gate.open)
     for trial in trials:
@@ -166,25 +198,9 @@ def end_unseen(stock, arc, gate):
         wait_until(lambda: all(map(published, running)), "ARC publishes the jobs' ends")
 
 
-def stocks_arc_trial(make_site, arc, gate, credentials):
-    """Now and then a TLS handshake fails and stock holds that job, which leaves nothing to compare with."""
-    for _ in range(4):
-        trial = Trial(make_site(MANAGERS[0], QUICKLY, ces=0), arc.resource, shapes.ARC, gate, credentials)
-        ads = [job.wait_for(lambda ad: ad["JobStatus"] in (RUNNING, HELD)) for _, job in trial.grid_jobs()]
-        if not any("curl_easy_perform" in ad.get("HoldReason", "") for ad in ads):
-            break
-        trial.site.remove_all_jobs()
-    return trial
-
-
-@pytest.mark.arc
-def test_arc_jobs_look_as_they_do_under_stock(make_site, arc, gate):
+def compare_at_arc(arc, gate, *sites):
     credentials = {"proxy": arc.authority.proxy().pem, "token": arc.issuer.token()}
-    stock = stocks_arc_trial(make_site, arc, gate, credentials)
-    trials = [
-        stock,
-        Trial(make_site(MANAGERS[1], QUICKLY, ces=0), arc.resource, shapes.ARC, gate, credentials),
-    ]
+    trials = [Trial(site, arc.resource, shapes.ARC, gate, credentials) for site in sites]
     copies = set()
     for trial in trials:
         for name, job in trial.grid_jobs():
@@ -195,6 +211,13 @@ def test_arc_jobs_look_as_they_do_under_stock(make_site, arc, gate):
     assert_alike("arc", *trials)
     assert "in.txt: one\nmore.txt: two\n" in trials[1].jobs["files 0"].output()
     wait_until(lambda: not copies & arc.jobs().keys(), "ARC has dropped the copies")
+
+
+@pytest.mark.arc
+def test_arc_jobs_look_as_they_do_under_stock(make_site, arc):
+    despite_lost_requests(
+        partial(compare_at_arc, arc), lambda: [make_site(manager, QUICKLY, ces=0) for manager in MANAGERS]
+    )
 
 
 def directives_view(slurm, copy):
@@ -214,10 +237,15 @@ def test_slurm_jobs_look_as_they_do_under_stock(make_site, cleanup, slurm, sshd,
         for name, job in trial.grid_jobs():
             copy = copies[trial, name] = job.wait_for(RUNNING)["GridJobId"]
             trial.views[name, "sbatch"] = directives_view(slurm, copy)
-    run_to_the_end(trials, gate.open)
-    for (trial, name), copy in copies.items():
-        wait_until(lambda copy=copy: slurm.state(copy) not in ("RUNNING", "COMPLETING"), f"{copy} ends")
-        trial.views[name, "CE at the end"] = {"state": slurm.state(copy)}
+
+    def let_jobs_end():
+        """Stock does not wait for a cancelled job's wrapper, which works in the job's folder."""
+        gate.open()
+        for (trial, name), copy in copies.items():
+            wait_until(lambda copy=copy: slurm.state(copy) not in ("RUNNING", "COMPLETING"), f"{copy} ends")
+            trial.views[name, "CE at the end"] = {"state": slurm.state(copy)}
+
+    run_to_the_end(trials, let_jobs_end)
     assert_alike("batch", *trials)
     assert "#SBATCH --comment=5400,1" in trials[1].views["the router's copy of routed 0", "sbatch"]
 
@@ -239,7 +267,7 @@ def test_a_sites_own_choice_of_attributes_is_mirrored_and_a_quiet_job_stays_fres
     job.wait_for(RUNNING)
     for name in ("Unasked", "ChirpEvents", "PilotEvents", "SiteNote"):
         site.ce.run("condor_qedit", job.remote_id(), name, "7")
-    ad = job.wait_for(lambda ad: ad.get("SiteNote") == ad.get("PilotEvents") == 7)
+    ad = job.wait_for(lambda ad: ad.get("SiteNote") == ad.get("PilotEvents") == 7 and "RemoteHost" in ad)
     assert ad["RemoteHost"] == job.remote_ad()["RemoteHost"]
     assert not {"Unasked", "ChirpEvents", "JobStartDate"} & set(ad)
     job.wait_for(lambda later: later["LastRemoteStatusUpdate"] > ad["LastRemoteStatusUpdate"] + 2)

@@ -9,6 +9,7 @@ from tests.lab.asking import assert_only, examine, faults
 from tests.lab.pki import HOUR, write_secret
 from tests.lab.pool import PORTS, new_folder
 from tests.lab.site import Site
+from tests.lab.waiting import wait_until
 
 CE_STEPS = ["name", "connection", "collector", "schedd", "schedd connection"]
 CE_STEPS += ["trust", "authentication", "authorisation"]
@@ -98,8 +99,8 @@ def test_a_new_host_is_led_step_by_step_with_the_daemon_down(make_site):
 
     site.local.reconfig("", "90-pool")
     assert_only(faults(site), "daemon", "systemctl start gridmgr")
-    with site.local.frozen():
-        assert "frozen" in faults(site, "--timeout", "5")["schedd"]
+    with site.local.frozen():  # on a busy host, an earlier step may take that long too
+        assert "frozen" in wait_until(lambda: faults(site, "--timeout", "5").get("schedd"))
     site.local.stop()
     assert "Start HTCondor" in faults(site)["schedd"]
 

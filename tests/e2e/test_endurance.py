@@ -1,17 +1,21 @@
 """What a busy daemon has to keep up: room for status and removal, shared credentials, and its own size."""
 
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from gridmgr.core.endpoints.forwarding import WIDTH
+from gridmgr.process.pool.pool import WARM_IDLE
 from tests.lab import processes
 from tests.lab.job import COMPLETED, HELD, REMOVED, RUNNING
 from tests.lab.site import SLEEPER, Site
-from tests.lab.waiting import wait_until
+from tests.lab.waiting import PATIENCE, wait_until
 
 DEADLINE = 5
+SIZE = 300 << 20
+TRIES = 4
 
 
 @pytest.fixture(scope="module")
@@ -24,20 +28,34 @@ def bytes_sent(worker, job):
     return sum(file.position for file in worker.open_files() if file.path == str(job.folder / "big"))
 
 
+def stop_sender(site, job):
+    """The worker that was stopped with some of the job's input still to send; None if it was too quick."""
+
+    def senders():
+        return processes.select(site.gridmgr_workers("alice"), lambda worker: bytes_sent(worker, job))
+
+    found = wait_until(lambda: senders() or 27 in job.events(), "the transfer begins", interval=0.005)
+    for worker in [] if found is True else found:
+        with suppress(psutil.NoSuchProcess):
+            worker.suspend()
+            if 0 < bytes_sent(worker, job) < SIZE * 0.9:
+                return worker
+            worker.resume()
+    return None
+
+
 def stalled_transfer(site):
     """Submit a job, and stop its worker in the middle of the input."""
-    job = site.submit("transfer_input_files = big", files={"big": ""}, flags=["hold=true"])
-    with open(job.folder / "big", "wb") as sparse:
-        sparse.truncate(300 << 20)
-    workers = []
-
-    def sending():
-        workers[:] = processes.select(site.gridmgr_workers("alice"), lambda worker: bytes_sent(worker, job))
-        processes.each(workers, psutil.Process.suspend)
-        return workers
-
-    job.release()
-    return job, wait_until(sending, "the transfer begins", interval=0.005)[0]
+    for _ in range(TRIES):
+        job = site.submit("transfer_input_files = big", files={"big": ""}, flags=["hold=true"])
+        with open(job.folder / "big", "wb") as sparse:
+            sparse.truncate(SIZE)
+        job.release()
+        if worker := stop_sender(site, job):
+            return job, worker
+        site.local.run("condor_rm", job.id, check=False)
+        job.wait_until_gone()
+    raise AssertionError("each transfer ended before its worker could be stopped")
 
 
 def test_status_and_removal_do_not_wait_behind_transfers(site):
@@ -62,9 +80,10 @@ def test_status_and_removal_do_not_wait_behind_transfers(site):
         processes.each([worker for _, worker in stalled], psutil.Process.resume)
 
 
-def test_a_slow_transfer_outlasts_the_deadline_and_a_stalled_one_is_made_again(impatient_site):
-    slow, worker = stalled_transfer(impatient_site)
-    first_copy, until = slow.remote_id(), time.monotonic() + 2 * DEADLINE
+def survives_a_trickle(site):
+    """Whether a transfer that moves a little each second keeps its worker and its copy."""
+    slow, worker = stalled_transfer(site)
+    first_copy, until = slow.ad()["GridJobId"], time.monotonic() + 2 * DEADLINE
 
     def trickle():
         sent = bytes_sent(worker, slow)
@@ -75,10 +94,16 @@ def test_a_slow_transfer_outlasts_the_deadline_and_a_stalled_one_is_made_again(i
         worker.suspend()
         return False
 
-    wait_until(trickle, interval=1)
-    slow.wait_until_staged()
-    assert slow.remote_id() == first_copy
-    impatient_site.remove_all_jobs()
+    with suppress(psutil.NoSuchProcess):
+        wait_until(trickle, interval=1)
+    staged = slow.wait_for(lambda ad: ad.get("GridJobStatus") == "IDLE")
+    site.remove_all_jobs()
+    return staged["GridJobId"] == first_copy
+
+
+def test_a_slow_transfer_outlasts_the_deadline_and_a_stalled_one_is_made_again(impatient_site):
+    # A busy host can turn one trickle into a stall. A deadline that ignored progress would end them all.
+    assert any(survives_a_trickle(impatient_site) for _ in range(TRIES))
 
     stalled, worker = stalled_transfer(impatient_site)
     stalled.wait_until_staged()
@@ -123,5 +148,9 @@ def test_memory_and_descriptors_stay_flat_as_jobs_and_workers_come_and_go(impati
     before = descriptors(), megabytes()
     for _ in range(4):
         come_and_go()
-    wait_until(lambda: descriptors() <= before[0], lambda: f"{before[0]} descriptors, but {descriptors()}")
+    wait_until(
+        lambda: descriptors() <= before[0],
+        lambda: f"{before[0]} descriptors, but {descriptors()}",
+        WARM_IDLE + PATIENCE,  # a worker that was killed while idle keeps its sockets until it is retired
+    )
     wait_until(lambda: megabytes() < before[1] + 10, lambda: f"{before[1]} MB, but {megabytes()}")

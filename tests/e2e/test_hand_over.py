@@ -3,6 +3,9 @@
 import threading
 from contextlib import contextmanager
 
+import psutil
+
+from tests.e2e.differential.stock import stock_log
 from tests.lab import knobs, processes
 from tests.lab.job import COMPLETED, HELD, IDLE, RUNNING
 from tests.lab.waiting import wait_until
@@ -21,23 +24,24 @@ def stock_managers(site):
     return processes.select(site.schedd_helpers(), lambda helper: helper.name().startswith("condor_gridman"))
 
 
-def selection_values(site):
-    def value(manager):
-        return (words := manager.cmdline())[words.index("-A") + 1]
+def wait_for_managers(site, *values):
+    """One for each selection value. A manager that is starting a gahp shows twice for a moment."""
 
-    return sorted(map(value, stock_managers(site)))
+    def found():
+        commands = processes.each(stock_managers(site), psutil.Process.cmdline)
+        return sorted(words[words.index("-A") + 1] for words in commands if words)
 
-
-def stock_log(site):
-    return "".join(site.local.log(path.name) for path in site.local.dir.glob("log/GridmanagerLog*"))
+    wait_until(lambda: found() == list(values), lambda: f"managers for {values}, but {found()}")
 
 
 def wait_until_stock_has(site, jobs, times=1):
-    def found(job):
-        return stock_log(site).count(f"Found job {job.id} --- inserting")
+    """Returns how often a stock gridmanager has taken each."""
 
-    wait_until(lambda: all(found(job) >= times for job in jobs), "the stock gridmanager takes the jobs")
-    assert [found(job) for job in jobs] == [times] * len(jobs)
+    def counts():
+        return [stock_log(site).count(f"Found job {job.id} --- inserting") for job in jobs]
+
+    wait_until(lambda: min(counts()) >= times, "the stock gridmanager takes the jobs")
+    return counts()
 
 
 @contextmanager
@@ -85,7 +89,7 @@ def test_jobs_pass_to_gridmgr_and_back_and_start_once_while_others_stay_with_sto
         job.wait_for(
             lambda ad, job=job: ad.get("GridJobStatus") == ("IDLE" if job in (idle, held) else "RUNNING")
         )
-    assert selection_values(site) == ["blue", "red"]
+    wait_for_managers(site, "blue", "red")
 
     with never_owned_while_running(site, stock_managers(site)):
         claim(site, 'Name =!= "stays" && Team =?= "red"')
@@ -94,8 +98,9 @@ def test_jobs_pass_to_gridmgr_and_back_and_start_once_while_others_stay_with_sto
     held.hold()
     ours.wait_for(RUNNING)
     held.wait_for(lambda ad: ad["Managed"] == "Schedd")
+    # Or more often: the schedd may start new managers before gridmgr has taken its jobs.
     wait_until_stock_has(site, [stays, blue], times=2)
-    assert selection_values(site) == ["blue", "red"]
+    wait_for_managers(site, "blue", "red")
     assert [job.status() for job in (returned, idle, kept)] == [RUNNING, IDLE, RUNNING]
 
     claim(site, 'Name =?= "kept"')
@@ -114,7 +119,7 @@ def test_jobs_pass_to_gridmgr_and_back_and_start_once_while_others_stay_with_sto
     assert [event for event in idle.events() if event != 1] == [0, 27, 5]
     assert [event for event in held.events() if event != 1] == [0, 27, 12, 13, 5]
     assert gate.starts() == sorted([*names, "ours"])
-    wait_until_stock_has(site, [kept, ours])
+    assert wait_until_stock_has(site, [kept, ours]) == [1, 1]
     wait_until(lambda: not site.ce.count(), "nothing is left at the CE")
 
 
@@ -147,7 +152,7 @@ def test_jobs_outlast_a_slip_in_the_claim_and_then_pass_to_stock_with_gridmgr_de
         else:
             assert job.id not in gate.starts()
     assert [gate.starts().count(job.id) for job in (first, second)] == [1, 1]
-    assert "sleep" not in [helper.name() for helper in site.schedd_helpers()]
+    wait_until(lambda: not processes.named(site.schedd_helpers(), "sleep"), "no stand-in is left")
 
 
 def test_cloud_jobs_go_to_stock_even_when_everything_is_claimed(make_site):

@@ -70,6 +70,7 @@ def test_source_jobs_get_the_output_and_exit_code_of_their_routed_copies(router)
     for source in plain + spooled:
         assert source.wait_for(COMPLETED)["ExitCode"] == source.proc
         assert routed_copy(router, source).wait_until_gone()["JobStatus"] == COMPLETED
+        source.wait_for(lambda ad: ad["Managed"] == "ScheddDone")  # the router's last step, after event 005
     router.local.run("condor_transfer_data", str(spooled[0].cluster), user="alice")
     for source in plain + spooled:
         assert source.output() == f"ran {source.proc}\n"
@@ -82,7 +83,7 @@ def test_a_copy_that_was_held_for_memory_and_lost_its_source_and_proxy_frees_its
     (hungry,) = submit(router, "narrow", SLEEPER, extra, files=files, flags=["-spool"])
     copy = routed_copy(router, hungry)
     (waiting,) = submit(router, "narrow", FAILING)
-    held = copy.wait_for(lambda ad: ad["JobStatus"] == HELD and ad["Managed"] == "Schedd")
+    held = copy.wait_for(lambda ad: ad["JobStatus"] == HELD and ad.get("Managed") == "Schedd")
     assert "memory limit" in held["HoldReason"]
     assert "RoutedToJobId" not in waiting.ad()
 
