@@ -53,6 +53,8 @@ def bare_rate(cluster, jobs):
             return done >= jobs
 
         blahpd.stdout.readline()  # its start does not count
+        blahpd.stdin.write("BLAH_JOB_SUBMIT 9999999 []\n")  # as gridmgr does, or it may crash
+        blahpd.stdout.readline()
         seconds = seconds_until(send_more, "the bare burst is in Slurm", 0.05)
         blahpd.communicate("QUIT\n")
     return jobs / seconds
