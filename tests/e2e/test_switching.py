@@ -14,10 +14,6 @@ from tests.lab.site import Site
 from tests.lab.waiting import wait_until
 
 GUIDE = Path(__file__).parents[2] / "docs/install.md"
-# An operator types the next command only after the schedd has obeyed this one.
-RECONFIG = """condor_reconfig
-until [ "$(condor_config_val -schedd GRIDMANAGER)" = "$(condor_config_val GRIDMANAGER)" ]; do sleep 0.1; done
-"""
 
 
 def blocks(heading):
@@ -50,7 +46,6 @@ def site(cleanup, systemd):
 def test_an_operator_tries_one_ce_switches_fully_and_rolls_back(site, installation, systemd, gate):
     home = new_folder("alice")
     in_the_lab = {
-        "condor_reconfig\n": RECONFIG,
         "/etc/condor/config.d": str(site.local.dir / "config.d"),
         "ce1.example.org:9619": site.ce.address,
         "ce1.example.org": site.ce.schedd_name,

@@ -157,7 +157,7 @@ class Worker(AbstractAsyncContextManager):
             case calls.ReadSelection():
                 if not world.schedd.up:
                     raise FailedError(Severity.OUTAGE, Cause.UNREACHABLE, "the schedd is down")
-                return calls.Selection(world.claim, "gridmgr-stand-in")
+                return calls.Selection(world.claim, world.gridmanager)
             case calls.CheckCredentials(credentials):
                 return credentials
             case calls.Advertise() | calls.ForgetCredentials():

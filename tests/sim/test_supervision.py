@@ -126,3 +126,15 @@ async def test_an_endpoint_whose_polling_keeps_raising_rests_and_stops_no_other(
     await finish(world)
     assert runtime.RESTARTS <= len(tries) <= 2 * runtime.RESTARTS
     assert events(stuck) == [27, 1, 5]
+
+
+@simulated
+async def test_a_start_just_before_the_schedd_obeys_condor_reconfig_succeeds(world):
+    stand_in, world.gridmanager = world.gridmanager, "/usr/sbin/condor_gridmanager"
+    (job,) = world.submit(world.add_ce(CondorCE))
+    await world.loop.sleep(5)
+    assert not world.ad(job).has("GridmgrPin")
+    assert not world.host.dead
+    world.gridmanager = stand_in
+    await finish(world)
+    assert events(job) == [27, 1, 5]

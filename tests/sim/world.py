@@ -75,6 +75,7 @@ class World:
         self.stock = Stock(self)
         self.promises = Promises(self)
         self.claim = CLAIM_ALL
+        self.gridmanager = "gridmgr-stand-in"
         self.ces = {}
         self.jobs = {}
         self.story = []

@@ -17,6 +17,7 @@ log = structlog.get_logger()
 
 CHECK_INTERVAL = 15
 SECOND_LOOK = 2
+RECONFIG_PATIENCE = 8  # condor_reconfig returns before the schedd has obeyed it
 SELECT_DEADLINE = 30
 _FIX = "Put the output of `gridmgr condor-config` last in the schedd's config.d, and run condor_reconfig."
 _GARBLED = (
@@ -46,13 +47,15 @@ class Claim:
         return await self._runtime.call(DAEMON, Select(self.expression, pack_all(ads)), SELECT_DEADLINE)
 
     async def watch(self) -> None:
-        asked = False
+        asked, patient_until = False, anyio.current_time() + RECONFIG_PATIENCE
         while True:
             try:
                 selection = await self._schedd.call(ReadSelection)
                 if selection != self._selection:
                     await self._follow(selection)
-            except (FailedError, WorkerLostError) as error:
+            except (FailedError, WorkerLostError, CannotStartError) as error:
+                if isinstance(error, CannotStartError) and anyio.current_time() > patient_until:
+                    raise
                 log.warning("cannot follow the schedd's selection; will try again", reason=str(error))
                 await anyio.sleep(SECOND_LOOK)
                 continue
