@@ -36,6 +36,7 @@ from gridmgr.model.remote import (
 
 _REASON = "by gridmanager"
 _NAP = 1.5  # a schedd sleeps for a second between the end of a job's input and its release
+_MOST_NAPS = 4  # a loaded one takes longer
 _STOPPING = 60  # seconds for which a release waits for the end of the run that was held
 _STOP_SIGNS = ("CurrentHosts", "RemoteHost", "EnteredCurrentStatus", "ServerTime")
 _ENDED = (JobStatus.REMOVED, JobStatus.COMPLETED)
@@ -153,10 +154,13 @@ class CondorBackend:
     def _settle(self, handles: Sequence[Handle]) -> list[Copy | None]:
         """Each copy, once those that will get no input have been removed."""
         found = self._statuses.find(handles)
+        for _ in range(_MOST_NAPS):
+            if not any(copy and is_unstaged(copy) and copy.number("StageInStart") for copy in found):
+                break
+            time.sleep(_NAP)
+            found = self._statuses.find(handles)
         if not (unstaged := [copy for copy in found if copy and is_unstaged(copy)]):
             return found
-        if any(copy.number("StageInStart") for copy in unstaged):
-            time.sleep(_NAP)
         # By constraint, so that the CE itself spares a copy that it has released since.
         still_unstaged = f"{among(copy.id for copy in unstaged)} && {UNSTAGED}"
         self._copies.act(htcondor2.JobAction.Remove, still_unstaged, WITHDRAWN)
