@@ -10,6 +10,7 @@ from gridmgr.core.throttle import FREE_PLACES, Throttle
 @pytest.fixture(autouse=True)
 def never_stuck(monkeypatch):
     monkeypatch.setattr(throttle, "STUCK_AFTER", 3600)
+    monkeypatch.setattr(throttle, "COUNTS_FOR", 3600)
 
 
 def fill(gate, batches):
@@ -31,18 +32,20 @@ async def test_a_busy_host_makes_further_batches_wait_until_one_ends():
 
 
 @pytest.mark.parametrize(
-    ("busy", "user", "stuck_after", "expected"),
+    ("busy", "user", "expired", "expected"),
     [
-        (True, "alice", 3600, True),
-        (False, "alice", 3600, False),
-        (True, "bob", 3600, False),
-        (True, "alice", 0, False),
+        (True, "alice", None, True),
+        (False, "alice", None, False),
+        (True, "bob", None, False),
+        (True, "alice", "STUCK_AFTER", False),
+        (True, "alice", "COUNTS_FOR", False),
     ],
 )
 async def test_idle_processors_another_user_and_stuck_batches_pass(
-    monkeypatch, busy, user, stuck_after, expected
+    monkeypatch, busy, user, expired, expected
 ):
-    monkeypatch.setattr(throttle, "STUCK_AFTER", stuck_after)
+    if expired:
+        monkeypatch.setattr(throttle, expired, 0)
     gate = Throttle(lambda: busy)
     with fill(gate, FREE_PLACES):
         async with anyio.create_task_group() as group:

@@ -9,7 +9,7 @@ import structlog
 from gridmgr.core.endpoints.link import Link
 from gridmgr.core.endpoints.vetting import vet
 from gridmgr.core.jobs.task import JobTask
-from gridmgr.core.lanes import Request
+from gridmgr.core.lanes import FEW_JOBS, Request
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Bell
 from gridmgr.lifecycle.job import Job, State
@@ -152,11 +152,15 @@ class Poller:
             self._quick_at = min(self._quick_at, now + pause)
 
     async def _poll_changes(self) -> None:
+        throttle, user = self._link.runtime.throttles[self._lane.name], self._link.identity.user
+        if len(self._watched) > FEW_JOBS:
+            await throttle.wait(user)  # or a slow CE would gather a worker for each of its endpoints
         try:
-            async with self._turn:
-                changes = await self._link.call(
-                    PollChanges(self._link.resource, list(self._submitters), self._cursor)
-                )
+            with throttle.counting(user):
+                async with self._turn:
+                    changes = await self._link.call(
+                        PollChanges(self._link.resource, list(self._submitters), self._cursor)
+                    )
         except (FailedError, WorkerLostError) as error:
             log.warning("a poll for changes failed", resource=self._link.resource.name, reason=str(error))
             return
