@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tests.e2e.differential.stock import despite_lost_requests
 from tests.lab import knobs, processes
-from tests.lab.asking import as_json, ask, explained, known
+from tests.lab.asking import as_json, ask, explained, in_time, known
 from tests.lab.issuer import Issuer
 from tests.lab.job import COMPLETED, HELD, REMOVED, RUNNING
 from tests.lab.pki import HOUR, write_secret
@@ -207,7 +207,7 @@ def test_an_operator_checks_the_ce_previews_a_job_and_asks_why(arc, arc_site, ga
     extra = f"scitokens_file = {token}\nx509userproxy = {arc.proxy_file()}\nbatch_queue = long\nhold = true"
     (job,) = gate.submit(arc_site, 1, f'{extra}\nenvironment = "A-B=1"', resource=arc.resource)
     wait_until(lambda: known(arc_site, job), "gridmgr knows the job")
-    shown = arc_site.cli("preview", job.id, user="alice").stdout
+    shown = in_time(arc_site.cli, "preview", job.id, user="alice").stdout
     assert "\n    <QueueName>long</QueueName>\n" in shown
     assert token.read_text().strip() not in shown
     assert arc.jobs().keys() <= earlier.keys()
@@ -221,11 +221,11 @@ def test_an_operator_checks_the_ce_previews_a_job_and_asks_why(arc, arc_site, ga
 
     assert leaves(description) == leaves(arc.description(remote_id))
     assert script == (arc.session(remote_id) / ".gridmgr_run").read_text()
-    assert "is running at arc https://localhost:8443/" in arc_site.cli("why", job.id, user="alice").stdout
+    told = in_time(arc_site.cli, "why", job.id, user="alice").stdout
+    assert "is running at arc https://localhost:8443/" in told
     arc.remove(remote_id)
     job.wait_for(HELD)
-    # `why` gives the CE only a few seconds to answer.
-    wait_until(lambda: "arcctl job log" in str(ask(arc_site, "why", job=job.id)["unseen"]), "ARC testifies")
+    assert "arcctl job log" in str(in_time(ask, arc_site, "why", job=job.id)["unseen"])
     job.remove()
 
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.lab import knobs, processes
-from tests.lab.asking import as_json, ask, explained, known
+from tests.lab.asking import as_json, ask, explained, in_time, known
 from tests.lab.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from tests.lab.pki import HOUR, write_secret
 from tests.lab.site import SLEEPER, Site
@@ -104,7 +104,7 @@ def test_why_gives_slurms_view_and_preview_sends_nothing(batch_site, resources, 
     for resource in resources:
         held = batch_site.submit("hold = true\nbatch_queue = long\narguments = one two", resource=resource)
         wait_until(lambda: known(batch_site, held), "gridmgr knows the job")  # noqa: B023
-        shown = ask(batch_site, "preview", job=held.id)["description"]
+        shown = in_time(ask, batch_site, "preview", job=held.id)["description"]
         assert all(part in shown for part in ('Queue = "long"', 'Args = "one two"', 'gridtype = "slurm"'))
         held.remove()
     assert slurm.jobs().keys() == before.keys()
@@ -116,7 +116,8 @@ def test_why_gives_slurms_view_and_preview_sends_nothing(batch_site, resources, 
     # `why` gives Slurm only a few seconds to answer.
     pending = "partition closed, for the reason PartitionDown"
     wait_until(lambda: pending in batch_site.cli("why", idle.id).stdout, pending)
-    assert f"running at {resources[1]}, on localhost" in ask(batch_site, "why", job=running.id)["answer"]
+    answer = in_time(ask, batch_site, "why", job=running.id)["answer"]
+    assert f"running at {resources[1]}, on localhost" in answer
     slurm.remove(remote_id)
     running.wait_for(HELD)
     explained(batch_site, running, "removed_at_ce", lambda why: "Slurm says CANCELLED" in why["answer"])

@@ -3,9 +3,12 @@
 import shlex
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from tests.backends.batch.driver import words
+from tests.lab import processes
+from tests.lab.asking import ask
 from tests.lab.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from tests.lab.pool import new_folder
 from tests.lab.site import SLEEPER, Site
@@ -87,8 +90,8 @@ class Place:
     def submit(self, extra="", count=1, **options):
         return self.site.submit_many(count, f"{self.server.lines}\n{extra}", resource="unused", **options)
 
-    def gated(self, gate, count):
-        return gate.submit(self.site, count, self.server.lines, resource="unused")
+    def gated(self, gate, count, extra=""):
+        return gate.submit(self.site, count, f"{self.server.lines}\n{extra}", resource="unused")
 
     def wait_until_nothing_is_left(self):
         def left():
@@ -199,6 +202,43 @@ def test_a_hold_stops_the_payload_and_a_release_runs_it_again(place, gate):
     assert (ad["JobStatus"], ad["GridJobId"] == first) == (COMPLETED, place.server.keeps_held_copies)
     assert [event for event in job.events() if event in (5, 12, 13)] == [12, 13, 5]
     place.wait_until_nothing_is_left()
+
+
+def test_a_periodic_hold_stops_the_payload(place, gate):
+    (job,) = place.gated(gate, 1, "periodic_hold = Enough =?= true")
+
+    def payloads():
+        return processes.select(psutil.process_iter(), lambda each: each.cmdline()[-2:] == ["ran", job.id])
+
+    wait_until(payloads, "the payload waits at the gate")
+    job.edit("Enough", "true")
+    held = job.wait_for(lambda ad: ad["Managed"] == "Schedd")
+    assert (held["JobStatus"], held["HoldReasonCode"], job.events().count(12)) == (HELD, 3, 1)
+    wait_until(lambda: not payloads(), "the payload is stopped")
+    job.remove()
+    job.wait_until_gone()
+    place.wait_until_nothing_is_left()
+
+
+def test_a_job_that_is_removed_in_an_outage_leaves_and_its_copy_is_cancelled_later(place, gate, cleanup):
+    site = place.site
+    site.local.configure("GRIDMGR_REMOVE_GRACE = 1")
+    cleanup.callback(site.restart_gridmgr)
+    cleanup.callback(site.local.configure, "")
+    site.restart_gridmgr()
+
+    def orphans():
+        return [row["job"] for row in ask(site, "orphans")["orphans"]]
+
+    (job,) = place.gated(gate, 1)
+    job.wait_for(RUNNING)
+    gate.wait_for_start(job)
+    with place.server.stopped():
+        job.remove()
+        assert job.wait_until_gone()["JobStatus"] == REMOVED
+        wait_until(lambda: job.id in orphans(), "its copy is listed")
+    place.wait_until_nothing_is_left()
+    wait_until(lambda: not orphans(), "the orphan is forgotten")
 
 
 def test_removal_in_each_state_ends_the_job_and_its_copy(place):

@@ -138,8 +138,9 @@ def test_an_expired_credential_leaves_its_payload_alone_until_it_is_renewed(usua
     for job in jobs:
         job.wait_for(RUNNING)
     usual.stop_gridmgr()
-    renew(with_token, "token", issuer.token(lifetime=3))
-    renew(with_proxy, "proxy", pki.proxy(lifetime=3).pem)
+    lifetime = 20  # gridmgr must start within it: a file that has ended does not displace a good kept copy
+    renew(with_token, "token", issuer.token(lifetime=lifetime))
+    renew(with_proxy, "proxy", pki.proxy(lifetime=lifetime).pem)
     usual.start_gridmgr()
     for job, name in zip(jobs, ("token", "proxy"), strict=True):
         wait_for_log(usual, "expired", str(job.folder / name))
