@@ -24,6 +24,12 @@ COMMANDS = {
 }
 
 
+def empty_the_queues(site):
+    measure.wait_until_mirrored(site)
+    site.local.run("condor_rm", "-all")
+    measure.seconds_until(lambda: not site.ce.count() and not site.local.count(), "the queues are empty")
+
+
 def burst_of(title, site, jobs, commands=None, files=INPUT["files"], scale=1, unit="jobs/s", **bare):
     """The manager's rate and then, beside gridmgr only, the bare client's on a CE as empty."""
     commands = COMMANDS | (commands or {})
@@ -35,9 +41,7 @@ def burst_of(title, site, jobs, commands=None, files=INPUT["files"], scale=1, un
     )
     yield Figure(title, unit, 5), rate * scale
     if site.manager == "gridmgr":
-        measure.wait_until_mirrored(site)
-        site.local.run("condor_rm", "-all")
-        measure.seconds_until(lambda: not site.ce.count(), "the CE is empty")
+        empty_the_queues(site)
         yield Figure(title, unit, 5), Limit(bare_rate(site, burst[0].folder, commands, jobs, **bare) * scale)
 
 
@@ -79,6 +83,9 @@ def sandboxes(manager, options):
     megabytes, jobs = 50, max(options.jobs // 125, 1)
     with bench_site(manager) as site:
         files = {"data": os.urandom(megabytes << 20)}
+        # A virtual machine's memory is slow at its first use, which would count against whoever runs first.
+        site.submit_many(jobs, INPUT["extra"], files=files)
+        empty_the_queues(site)
         yield from burst_of("sandboxes of 50 MB", site, jobs, files=files, scale=megabytes, unit="MB/s")
 
 
