@@ -5,11 +5,12 @@ import pytest
 
 from gridmgr.core import throttle
 from gridmgr.core.throttle import FREE_PLACES, Throttle
+from tests.lab.waiting import PATIENCE
 
 
 @pytest.fixture(autouse=True)
 def never_stuck(monkeypatch):
-    monkeypatch.setattr(throttle, "STUCK_AFTER", 3600)
+    monkeypatch.setattr(throttle, "LONGEST_TURN", 3600)
     monkeypatch.setattr(throttle, "COUNTS_FOR", 3600)
 
 
@@ -37,7 +38,6 @@ async def test_a_busy_host_makes_further_batches_wait_until_one_ends():
         (True, "alice", None, True),
         (False, "alice", None, False),
         (True, "bob", None, False),
-        (True, "alice", "STUCK_AFTER", False),
         (True, "alice", "COUNTS_FOR", False),
     ],
 )
@@ -53,3 +53,29 @@ async def test_idle_processors_another_user_and_stuck_batches_pass(
             await anyio.wait_all_tasks_blocked()
             assert gate._line.locked() == expected
             group.cancel_scope.cancel()
+
+
+async def test_batches_that_never_wait_cannot_starve_one_that_does(monkeypatch):
+    monkeypatch.setattr(throttle, "LONGEST_TURN", 0.5)
+    gate = Throttle(lambda: True)
+
+    async def send_small_batches():
+        while True:
+            with gate.counting("alice"):
+                await anyio.lowlevel.checkpoint()
+
+    with fill(gate, FREE_PLACES), anyio.fail_after(PATIENCE):
+        async with anyio.create_task_group() as group:
+            group.start_soon(send_small_batches)
+            await gate.wait("alice")
+            group.cancel_scope.cancel()
+
+
+async def test_a_user_stops_waiting_when_their_last_batch_ends():
+    gate = Throttle(lambda: True)
+    with fill(gate, FREE_PLACES), anyio.fail_after(PATIENCE):
+        async with anyio.create_task_group() as group:
+            with gate.counting("bob"):
+                group.start_soon(gate.wait, "bob")
+                await anyio.wait_all_tasks_blocked()
+                assert gate._line.locked()
