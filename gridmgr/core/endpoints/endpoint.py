@@ -70,7 +70,7 @@ class Endpoint:
 
     def parcel_lane(self, name: str, call: _ParcelCall, size: int) -> Lane[JobTask]:
         """The same, for transfers, which need the job's ad too."""
-        return self.link.lane(name, partial(self._send_parcels, call), size, width=2)
+        return self.link.lane(name, partial(self._send_parcels, call), size, width=2, abort=True)
 
     def ask(self, task: JobTask, what: Remote) -> Request[JobTask]:
         if what is Remote.SUBMIT:

@@ -51,7 +51,9 @@ class Forwarder:
         self._full_size = size
         self._record_copies = record_copies
         self._awaited: dict[JobTask, _Gathering] = {}
-        self._lane = link.lane("submit and stage-in", self._send_timed, min(size, FIRST_BATCH), WIDTH)
+        self._lane = link.lane(
+            "submit and stage-in", self._send_timed, min(size, FIRST_BATCH), width=WIDTH, abort=True
+        )
 
     def submit(self, task: JobTask) -> Request[JobTask]:
         assert task.job.route is not None

@@ -15,6 +15,7 @@ from gridmgr.model.host import Identity, Worker
 from gridmgr.model.remote import Resource
 
 PING_DEADLINE = 60
+_Send = Callable[[list[Request[JobTask]]], Awaitable[None]]
 
 
 class Link:
@@ -55,11 +56,10 @@ class Link:
             return await worker.call(call, self.deadline, progress=progress)
 
     def lane(
-        self, name: str, send: Callable[[list[Request[JobTask]]], Awaitable[None]], size: int, width: int = 1
+        self, name: str, send: _Send, size: int, *, width: int = 1, abort: bool = False
     ) -> Lane[JobTask]:
-        """Only transfers are wider than one batch, and only they are cut short for jobs that withdraw."""
         gate, user = self.breaker.gate, self.identity.user
-        return Lane(self.runtime, name, send, size, width=width, gate=gate, abort=width > 1, user=user)
+        return Lane(self.runtime, name, send, size, width=width, gate=gate, abort=abort, user=user)
 
     def answer(self, batch: Sequence[Request[Any]], results: Sequence[object]) -> None:
         vetted = [vet(result, self.runtime.settings) for result in results]
