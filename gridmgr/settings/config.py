@@ -7,7 +7,7 @@ import subprocess
 import htcondor2
 
 _SCRATCH = "GRIDMGR_SCRATCH"
-_STOCK_SESSION_DURATION = "SEC_C_GAHP_WORKER_THREAD_DEFAULT_SESSION_DURATION"
+_STOCK_SESSION_DURATION = "SEC_C_GAHP_WORKER_THREAD_{}_SESSION_DURATION"
 _LOCATING = ("SCHEDD_NAME", "SPOOL", "JOB_QUEUE_LOG", "SCHEDD_ADDRESS_FILE", "SCHEDD_DAEMON_AD_FILE")
 
 _spelled: dict[str, str] = {}  # the prefixed name that a knob's value came from
@@ -37,7 +37,9 @@ def load(schedd: str = "") -> None:
     htcondor2.reload_config()
     apply_prefixes("" if schedd.startswith("/") else schedd)
     # The bindings count as a tool, whose sessions last a minute: each quiet poll would authenticate anew.
-    htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = f"$({_STOCK_SESSION_DURATION})"
+    # A site's SEC_CLIENT_ or SEC_DEFAULT_SESSION_DURATION still wins, as it does for the stock manager.
+    client, default = (text(_STOCK_SESSION_DURATION.format(level)) for level in ("CLIENT", "DEFAULT"))
+    htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = client or default
 
 
 def apply_prefixes(local_name: str = "") -> None:

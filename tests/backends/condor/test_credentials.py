@@ -7,6 +7,7 @@ from gridmgr.model.remote import Phase
 from tests.backends.condor.client import Client, job, runnable, tagged
 from tests.lab.pki import CA_FOLDER, write_secret
 from tests.lab.pool import new_folder
+from tests.lab.secure_ce import SecureCe
 
 KNOBS = {"AUTH_SSL_CLIENT_CADIR": str(CA_FOLDER), "SEC_CLIENT_AUTHENTICATION_METHODS": "SCITOKENS, SSL"}
 
@@ -36,6 +37,20 @@ def test_a_refused_token_is_named_and_a_renewed_one_works_at_once(secure_ce, iss
             assert (failure.severity, failure.cause) == (Severity.OUTAGE, Cause.CREDENTIAL_REFUSED)
         write_secret(token, issuer.token("alice"), "alice")
         client.forward([job()])
+
+
+def test_a_session_in_which_we_are_nobody_does_not_outlast_the_tokens_renewal(issuer):
+    token = secret(issuer.token("stranger"))
+    config = "ALLOW_READ = *\nALLOW_WRITE = *\nAUTH_SSL_REQUIRE_CLIENT_MAPPING = false"
+    knobs = KNOBS | {"SEC_CLIENT_SESSION_DURATION": "1800"}
+    with SecureCe(issuer, "open", config, slots=0) as ce, Client(ce, knobs=knobs, token=token) as client:
+        for _ in range(2):
+            with pytest.raises(FailedError, match=r"takes us for \S+@unmapped"):
+                client.ping()
+        write_secret(token, issuer.token("alice"), "alice")
+        client.ping()
+        jobs = client.accepted([job()])
+        assert [status.remote_id for status in client.poll([jobs[0].handle])] == [jobs[0].handle.remote_id]
 
 
 @pytest.mark.parametrize(
