@@ -2,10 +2,11 @@
 
 import os
 import pwd
+import signal
 import socket
 import stat
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -79,6 +80,11 @@ async def eventually(condition):
 
 def gone(*pids):
     return not processes.alive(processes.each(pids, psutil.Process))
+
+
+async def stop(pid):
+    os.kill(pid, signal.SIGSTOP)
+    await eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
 
 
 async def failure_of(call):
@@ -259,8 +265,6 @@ async def test_a_spare_worker_has_its_siblings_session_and_rights_and_a_life_of_
         async with siblings(running, identity) as (elder, sibling):
             await sibling.call(poll, PATIENCE)
             assert ce.log().count("post-map: current FQU is 'alice@") == 1
-            # As long as the stock manager's. A tool's would be over before each quiet poll.
-            assert await sibling.call(Do("session_duration", (ce.schedd_address(),)), PATIENCE) == "1800"
             looks = [await worker.call(Do("look_around"), PATIENCE) for worker in (elder, sibling)]
             assert looks[0] == looks[1]
             pids = await sibling.call(Do("start_helper"), PATIENCE)
@@ -270,6 +274,70 @@ async def test_a_spare_worker_has_its_siblings_session_and_rights_and_a_life_of_
             with pytest.raises(WorkerLostError):
                 await sibling.call(Do("hang"), 0.2)
         await eventually(lambda: gone(*pids))
+
+
+async def test_a_security_session_lasts_as_long_as_the_stock_managers(daemon, make_pool):
+    address = make_pool("ce").schedd_address()
+    async with daemon() as running:
+        for line, seconds in [
+            ("", "1800"),  # a tool's would be over before each quiet poll
+            ("SEC_TOOL_DEFAULT_SESSION_DURATION = 100", "1800"),
+            ("SEC_DEFAULT_SESSION_DURATION = 200", "200"),
+            ("SEC_CLIENT_SESSION_DURATION = 300", "300"),
+            ("SEC_C_GAHP_WORKER_THREAD_DEFAULT_SESSION_DURATION = 400", "400"),
+            ("SEC_C_GAHP_WORKER_THREAD_CLIENT_SESSION_DURATION = 500", "500"),
+        ]:
+            running.site.local.configure(line)
+            assert await running.link.reload() is None
+            assert await running.do(ALICE, "session_duration", address) == seconds, line
+
+
+async def test_those_who_wait_for_a_stuck_fork_take_an_idle_worker_or_go_on_once_it_ends(daemon, monkeypatch):
+    identity, scope, pids = Identity("alice", ""), anyio.CancelScope(), []
+
+    async def borrow(spare):
+        with scope if spare else nullcontext():
+            async with running.pool.worker(identity, spare=spare) as worker:
+                pids.append(await worker.call(Do("pid"), PATIENCE))
+                await anyio.sleep_forever()
+
+    monkeypatch.setattr("gridmgr.process.pool.worker.START_DEADLINE", 3600)
+    async with daemon() as running, anyio.create_task_group() as tasks:
+        async with running.pool.worker(identity) as other:
+            returned = await other.call(Do("pid"), PATIENCE)
+            await stop(stuck := await running.do(identity, "pid"))
+            for spare in (True, False, False):
+                tasks.start_soon(borrow, spare)
+                await anyio.wait_all_tasks_blocked()
+        await eventually(lambda: pids)
+        assert pids == [returned]
+        scope.cancel()
+        await eventually(lambda: len(pids) == 2 and gone(stuck))
+        tasks.cancel_scope.cancel()
+
+
+async def test_a_spare_ends_if_its_borrower_is_cancelled_before_the_adoption(daemon):
+    cancellations = []  # kept, so that the garbage collector closes nothing
+
+    async def borrow():
+        try:
+            async with running.pool.worker(ALICE, spare=True):
+                pytest.fail("the top process has not answered")
+        except anyio.get_cancelled_exc_class() as cancellation:
+            cancellations.append(cancellation)
+            raise
+
+    async with daemon() as running:
+        elder, asked = await running.do(ALICE, "pid"), len(running.link._pending)
+        await stop(top := running.site.gridmgr.pid)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(borrow)
+            await eventually(lambda: len(running.link._pending) > asked)
+            (spare,) = {worker.pid for worker in running.workers()} - {elder}
+            tasks.cancel_scope.cancel()
+        os.kill(top, signal.SIGCONT)
+        await eventually(lambda: gone(spare))
+        assert await running.do(ALICE, "pid") == elder
 
 
 async def test_a_worker_that_serves_an_arc_ce_forks_no_spare(daemon):

@@ -49,7 +49,7 @@ class Pool:
         self._idle: dict[Identity, list[WorkerProcess]] = {}  # the most recently used last
         self._idle_since: dict[WorkerProcess, float] = {}
         self._reserved: dict[Turn, WorkerProcess] = {}
-        self._dividing: dict[Identity, Turn] = {}  # whose worker is forking a spare, which others wait for
+        self._dividing: set[Turn] = set()  # whose workers are forking a spare
         self._generation = 0
         self._last_start = -math.inf
         self._alarm = anyio.CancelScope()
@@ -66,14 +66,13 @@ class Pool:
             if turn not in self._reserved:
                 generation = self._generation
                 self._reserved[turn] = await self._start(identity)
-            elif self._dividing.get(identity) is turn:
+            elif turn in self._dividing:
                 await self._leave_spare(self._reserved[turn], generation)
-                del self._dividing[identity]
+                self._dividing.remove(turn)
                 self._admit(lane)
             yield self._reserved[turn]
         finally:
-            if self._dividing.get(identity) is turn:
-                del self._dividing[identity]
+            self._dividing.discard(turn)
             if worker := self._reserved.pop(turn, None):
                 self._take_back(worker, current=generation == self._generation)
             lane.leave(turn)
@@ -117,7 +116,7 @@ class Pool:
             crowded = lane is self._remote and lane.held >= UNPACED
             next_start = self._last_start + (BUSY_START_GAP if crowded and self.is_busy() else START_GAP)
             paced = crowded and now < next_start
-            turn = lane.next_turn(self._idle.__contains__ if paced else self._can_start)
+            turn = lane.next_turn(self._idle.__contains__ if paced else self._is_ready)
             if turn is None:
                 if paced:
                     self._wake_at(next_start)
@@ -125,15 +124,16 @@ class Pool:
             if worker := self._reusable(turn.identity):
                 self._reserved[turn] = worker
                 if turn.spare and turn.identity not in self._idle and not crowded:
-                    self._dividing[turn.identity] = turn
+                    self._dividing.add(turn)
             elif lane is self._remote:
                 self._last_start = now
             lane.grant(turn)
             if not worker:
                 self._make_room(lane)
 
-    def _can_start(self, identity: Identity) -> bool:
-        return identity not in self._dividing
+    def _is_ready(self, identity: Identity) -> bool:
+        """A spare is worth waiting for, since a new worker would have to authenticate."""
+        return identity in self._idle or all(turn.identity != identity for turn in self._dividing)
 
     def _reusable(self, identity: Identity) -> WorkerProcess | None:
         while identity in self._idle:

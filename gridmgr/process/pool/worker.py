@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import islice
 from typing import Annotated, Any, Self, get_args
@@ -38,13 +38,16 @@ class _BrokenError(Exception):
 
 @contextmanager
 def _new_lines() -> Iterator[tuple[_Lines, list[int]]]:
-    """Our ends of a worker's socket and standard error, and its own, which are closed here."""
+    """Our ends of a worker's socket and standard error, which stay open unless this fails, and its own."""
     calls, channel = socket.socketpair()
     printed, errors = socket.socketpair()
-    with channel, errors:
+    with channel, errors, ExitStack() as ours:
+        ours.enter_context(calls)
+        ours.enter_context(printed)
         calls.setblocking(False)
         errors.setblocking(False)  # it is read only between calls
         yield (calls, printed), [channel.fileno(), errors.fileno()]
+        ours.pop_all()
 
 
 class WorkerProcess:
@@ -73,9 +76,9 @@ class WorkerProcess:
         """A sibling with this worker's security sessions. It is not alive if none could be forked."""
         with _new_lines() as (lines, theirs):
             pid = await self._exchange(Divide(), _PID, START_DEADLINE, descriptors=theirs)
-        adoption = self._link.ask(Adopt, self._exit.serial, pid)
-        await self._link.ask(Measure, adoption.serial).answer()  # a refusal comes before this answer
-        return WorkerProcess(self._link, self.identity, lines, adoption)
+            adoption = self._link.ask(Adopt, self._exit.serial, pid)
+            await self._link.ask(Measure, adoption.serial).answer()  # a refusal comes before this answer
+            return WorkerProcess(self._link, self.identity, lines, adoption)
 
     async def call(self, call: Call[Reply], deadline: float, *, progress: bool = False) -> Reply:
         reply: Reply = await self._exchange(call, _reply_decoder(type(call)), deadline, progress=progress)
