@@ -20,6 +20,8 @@ SLOW_BATCH = 1.0  # after this long, jobs that wait get a batch of their own
 ABORT_AFTER = 2.0  # most transfers end sooner, and so spare their worker
 PAUSE_AFTER_LOSS = 0.2
 FEW_JOBS = 10  # so many never wait for the throttle
+PROMPT_BATCHES = 5  # of a few jobs each, before a trickle has to gather
+TRICKLE_GAP = 2.0
 
 Subject = TypeVar("Subject")
 
@@ -67,12 +69,12 @@ def is_innocent(answer: object) -> bool:
 
 
 class Lane(Generic[Subject]):
-    """Batches are whatever has gathered while the last one was under way, so a lone job never waits.
+    """Batches are whatever has gathered while the last one was under way, so a lone job need not wait.
 
     `send` answers the requests that it is given. `gate` is awaited before each batch is taken, and gives
     the most jobs that it may hold; behind a gate, a slow call is the CE's fault and never a job's.
     With `abort`, a call is cancelled once all its jobs have withdrawn. The lanes of one name that
-    have a `user` share a throttle.
+    have a `user` share a throttle. One that `gathers` sends a steady trickle in fewer calls.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class Lane(Generic[Subject]):
         gate: Callable[[int], Awaitable[int]] | None = None,
         abort: bool = False,
         user: str | None = None,
+        gathers: bool = False,
     ) -> None:
         self.name = name
         self.size = size
@@ -97,6 +100,8 @@ class Lane(Generic[Subject]):
         self._abort = abort
         self._user = user
         self._throttle = runtime.throttles[name]
+        self._gathers = gathers
+        self._trickle_until = 0.0  # as if each batch of a few jobs had taken TRICKLE_GAP
         self._senders = 0
         self._under_way: dict[anyio.CancelScope, list[Request[Subject]]] = {}
         self._full: anyio.Event | None = None
@@ -108,6 +113,7 @@ class Lane(Generic[Subject]):
         self.waiting[request] = None
         if self._full and len(self.waiting) >= self.size:
             self._full.set()
+            self._full = None
         self._staff()
         return request
 
@@ -127,19 +133,33 @@ class Lane(Generic[Subject]):
 
     async def _drain(self) -> None:
         try:
-            if self._under_way and len(self.waiting) < self.size:
-                self._full = anyio.Event()
-                with anyio.move_on_after(SLOW_BATCH):
-                    await self._full.wait()
-                self._full = None
+            if self._under_way:
+                await self._fill(anyio.current_time() + SLOW_BATCH)
             while self.waiting:
+                if self._gathers and len(self.waiting) <= FEW_JOBS:
+                    await self._fill(self._trickle_until - (PROMPT_BATCHES - 1) * TRICKLE_GAP)
                 if self._user and len(self.waiting) > FEW_JOBS:
                     await self._throttle.wait(self._user)
                 size = await self._gate(self.size) if self._gate else self.size
                 if batch := self._take(size):
+                    if len(batch) < size and not self.waiting:
+                        self._count_trickle()
                     await self._run(batch)
         finally:
             self._senders -= 1
+
+    def _count_trickle(self) -> None:
+        now = anyio.current_time()
+        self._trickle_until = min(
+            max(self._trickle_until, now) + TRICKLE_GAP, now + PROMPT_BATCHES * TRICKLE_GAP
+        )
+
+    async def _fill(self, deadline: float) -> None:
+        """Wait for a full batch."""
+        if len(self.waiting) < self.size and anyio.current_time() < deadline:
+            full = self._full = self._full or anyio.Event()
+            with anyio.CancelScope(deadline=deadline):
+                await full.wait()
 
     def _take(self, size: int) -> list[Request[Subject]]:
         batch: list[Request[Subject]] = []

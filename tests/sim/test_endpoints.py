@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from gridmgr.core.endpoints.breaker import FIRST_RAMP, SILENT_AFTER
-from gridmgr.model.calls import Advertise, Ping, Poll, RemoteCall, Submit
+from gridmgr.model.calls import Advertise, Ping, Poll, PollChanges, RemoteCall, Submit
 from gridmgr.model.remote import Phase
 from tests.sim.ces import STYLES, BatchCE, CondorCE
 from tests.sim.host import CLAIM_NONE, FLAKY
@@ -179,3 +179,17 @@ async def test_200_endpoints_of_20_users_have_workers_only_while_they_have_work(
         lambda: not list(world.core.roster.endpoints) and not world.host.lent, "all are retired"
     )
     assert all(events(job) == [27, 1, 5] for job in jobs)
+
+
+@simulated
+async def test_a_steady_trickle_is_sent_in_batches_and_polled_for_ever_less(world):
+    ce = world.add_ce(CondorCE)
+    ce.wait_time = 1e9
+    made = record_calls(world)
+    for _ in range(200):
+        world.submit(ce)
+        await world.loop.sleep(0.5)
+    await world.loop.sleep(5)
+    sizes = [len(call.parcels) for _, call in made if isinstance(call, Submit)]
+    assert sizes[:3] == [1, 1, 1] and sum(sizes) == 200 and len(sizes) < 60
+    assert 10 < sum(isinstance(call, PollChanges) for _, call in made) < 60

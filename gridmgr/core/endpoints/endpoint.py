@@ -13,7 +13,7 @@ from gridmgr.core.endpoints.forwarding import WIDTH, Forwarder
 from gridmgr.core.endpoints.link import Link
 from gridmgr.core.endpoints.polling import Poller, Rota
 from gridmgr.core.jobs.task import JobTask
-from gridmgr.core.lanes import FEW_JOBS, Lane, Request
+from gridmgr.core.lanes import Lane, Request
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Runtime
 from gridmgr.lifecycle.job import Contact, Job
@@ -60,17 +60,19 @@ class Endpoint:
             Remote.SUSPEND: self.handle_lane("a hold", calls.Suspend, control),
             Remote.RESUME: self.handle_lane("a release", calls.Resume, control),
             Remote.CANCEL: self.handle_lane("a cancel", calls.Cancel, control),
-            Remote.CLEAN: self.handle_lane("clean-up", calls.Clean, control),
+            Remote.CLEAN: self.handle_lane("clean-up", calls.Clean, control, gathers=True),
             Remote.STAGE_OUT: self.parcel_lane("stage-out", calls.StageOut, size),
         }
 
-    def handle_lane(self, name: str, call: _HandleCall, turn: anyio.Lock | None = None) -> Lane[JobTask]:
+    def handle_lane(
+        self, name: str, call: _HandleCall, turn: anyio.Lock | None = None, *, gathers: bool = False
+    ) -> Lane[JobTask]:
         """A lane for requests whose detail is the job's handle."""
-        return self.link.lane(name, partial(self._send_handles, call, turn), MAX_BATCH)
+        return self.link.lane(name, partial(self._send_handles, call, turn), MAX_BATCH, gathers=gathers)
 
     def parcel_lane(self, name: str, call: _ParcelCall, size: int) -> Lane[JobTask]:
         """The same, for transfers, which need the job's ad too."""
-        return self.link.lane(name, partial(self._send_parcels, call), size, width=2, abort=True)
+        return self.link.transfer_lane(name, partial(self._send_parcels, call), size, width=2)
 
     def ask(self, task: JobTask, what: Remote) -> Request[JobTask]:
         if what is Remote.SUBMIT:
@@ -110,7 +112,7 @@ class Endpoint:
     async def _send_parcels(self, call: _ParcelCall, batch: list[Request[JobTask]]) -> None:
         ads = pack_all(request.subject.ad for request in batch)
         parcels = [Parcel(request.detail, ad) for request, ad in zip(batch, ads, strict=True)]
-        async with self.link.worker(more_to_come=len(batch) > FEW_JOBS) as worker:
+        async with self.link.worker(transfers=True) as worker:
             results = await worker.call(call(self.link.resource, parcels), self.link.deadline, progress=True)
         self.link.answer(batch, results)
 

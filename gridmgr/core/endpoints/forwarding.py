@@ -51,8 +51,8 @@ class Forwarder:
         self._full_size = size
         self._record_copies = record_copies
         self._awaited: dict[JobTask, _Gathering] = {}
-        self._lane = link.lane(
-            "submit and stage-in", self._send_timed, min(size, FIRST_BATCH), width=WIDTH, abort=True
+        self._lane = link.transfer_lane(
+            "submit and stage-in", self._send_timed, min(size, FIRST_BATCH), WIDTH
         )
 
     def submit(self, task: JobTask) -> Request[JobTask]:
@@ -90,7 +90,7 @@ class Forwarder:
             return [Parcel(request.detail, ads[request.subject]) for request in batch]
 
         submit = Submit(self._link.resource, parcels())
-        async with self._link.worker(more_to_come=bool(self._lane.waiting)) as worker:
+        async with self._link.worker(transfers=True) as worker:
             results = await worker.call(submit, self._link.deadline, progress=True)
             self._link.answer(batch, results)
             accepted = [

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from gridmgr.core.endpoints.breaker import Breaker, timed_out
@@ -31,14 +32,16 @@ class Link:
         self.identity = identity
         self.resource = resource
         self.breaker = Breaker(runtime, self._ping, in_use, changed)
+        self._lane = partial(Lane[JobTask], runtime, gate=self.breaker.gate, user=identity.user)
 
     @property
     def deadline(self) -> float:
         return self.runtime.settings.call_timeout
 
     @asynccontextmanager
-    async def worker(self, *, more_to_come: bool = False) -> AsyncIterator[Worker]:
-        spare = more_to_come and self.resource.forks
+    async def worker(self, *, transfers: bool = False) -> AsyncIterator[Worker]:
+        """One that `transfers` may be away for long, so it leaves a spare for the next call."""
+        spare = transfers and self.resource.forks
         try:
             async with self.runtime.host.worker(self.identity, spare=spare) as worker:
                 yield worker
@@ -55,11 +58,11 @@ class Link:
         async with self.worker() as worker:
             return await worker.call(call, self.deadline, progress=progress)
 
-    def lane(
-        self, name: str, send: _Send, size: int, *, width: int = 1, abort: bool = False
-    ) -> Lane[JobTask]:
-        gate, user = self.breaker.gate, self.identity.user
-        return Lane(self.runtime, name, send, size, width=width, gate=gate, abort=abort, user=user)
+    def lane(self, name: str, send: _Send, size: int, *, gathers: bool = False) -> Lane[JobTask]:
+        return self._lane(name, send, size, gathers=gathers)
+
+    def transfer_lane(self, name: str, send: _Send, size: int, width: int) -> Lane[JobTask]:
+        return self._lane(name, send, size, width=width, abort=True, gathers=True)
 
     def answer(self, batch: Sequence[Request[Any]], results: Sequence[object]) -> None:
         vetted = [vet(result, self.runtime.settings) for result in results]

@@ -28,8 +28,8 @@ QUIET_SHARE = 5  # the pause is this fraction of the time since the last activit
 REST = 10  # times as long as the CE took to answer
 SHARED_REST = 4  # the same, between the extra polls of all a CE's endpoints
 LONGEST_BOOKING = 0.5  # so that one user's slow calls cannot keep the others waiting long
-# Extra polls are paid for from a budget, so that a CE which is never quiet is not polled all the time.
-BUDGET = 100
+# Extra polls are paid for from a budget, and thin out as it shrinks. Time and each seen change refill it.
+BUDGET = 45
 SECONDS_PER_POLL = 10
 JOBS_PER_POLL = 20
 FRESH_FOR = 5  # probe intervals, after which LastRemoteStatusUpdate is written again
@@ -81,8 +81,7 @@ class Poller:
         elif task not in self._watched and job.route is not None:
             self._watched[task] = self._round
             self._submitters[job.route.tag.partition("#")[0]] = None
-            self._budget = min(self._budget + 1, BUDGET)
-            self._stir()
+            self._stir(SOONEST_SWEEP)  # no CE starts a job sooner
 
     def remove(self, task: JobTask, last: Job) -> None:
         self._forget_id(task, last.remote_id)
@@ -96,10 +95,10 @@ class Poller:
         if remote_id and self._copies.get(remote_id) is task:
             del self._copies[remote_id]
 
-    def _stir(self) -> None:
+    def _stir(self, poll_in: float) -> None:
         self._active_at = anyio.current_time()
-        if self._active_at + self._soonest < self._quick_at:
-            self._quick_at = self._active_at + self._soonest
+        if self._active_at + poll_in < self._quick_at:
+            self._quick_at = self._active_at + poll_in
             self._bell.ring()
         if not self._running:
             self._running = True
@@ -117,7 +116,7 @@ class Poller:
     async def _run(self) -> None:
         while self._watched:
             now = anyio.current_time()
-            affordable_at = self._paid_at + (self._price() - self._budget) * SECONDS_PER_POLL
+            affordable_at = self._paid_at + self._price() * SECONDS_PER_POLL / max(self._budget, 1)
             due = min(self._sweep_at, max(self._quick_at, self._rested_at, affordable_at))
             if now < due:
                 await self._bell.wait(due - now)
@@ -136,7 +135,8 @@ class Poller:
         self._quick_at = inf
         if not sweep:
             earned = (started - self._paid_at) / SECONDS_PER_POLL
-            self._budget, self._paid_at = min(self._budget + earned, BUDGET) - self._price(), started
+            self._budget = max(min(self._budget + earned, BUDGET) - self._price(), 0)
+            self._paid_at = started
         if sweep or not self._link.resource.reports_changes:
             await self._poll(list(self._watched))
             self._sweep_at = anyio.current_time() + self._interval
@@ -213,7 +213,8 @@ class Poller:
     def _report(self, task: JobTask, status: RemoteStatus | Missing) -> None:
         last = task.job.remote
         if isinstance(status, Missing) or last is None or status.word != last.word:
-            self._stir()
+            self._budget = min(self._budget + 1, BUDGET)
+            self._stir(self._soonest)
         if isinstance(status, Missing) or last is None or status.digest != last.digest:
             task.post(Seen(status))
 
