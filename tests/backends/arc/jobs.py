@@ -75,10 +75,14 @@ def finish(backend, job):
     return status
 
 
-def options_of(arc, job):
-    """What the CE made of the job's description. It writes this before it answers a submit."""
-    lines = arc.control_file(job.handle.remote_id, "grami").read_text().replace("'", "").split("\n")
-    return {line.removeprefix("joboption_") for line in lines}
+def wait_for_options(arc, job, wanted):
+    """In what the CE made of the job's description: a file that it rewrites in place."""
+
+    def lacking():
+        lines = arc.control_file(job.handle.remote_id, "grami").read_text().replace("'", "").split("\n")
+        return set(wanted.split()) - {line.removeprefix("joboption_") for line in lines}
+
+    wait_until(lambda: not lacking(), lambda: f"the CE has the options {lacking()}")
 
 
 def wait_until_dropped(arc, *jobs):

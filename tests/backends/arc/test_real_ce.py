@@ -17,12 +17,12 @@ from gridmgr.model.remote import Accepted, Done, Missing, Phase
 from tests.backends.arc.jobs import (
     finish,
     make_job,
-    options_of,
     settled,
     slot_requirement,
     start,
     submit,
     wait_for,
+    wait_for_options,
     wait_until_dropped,
 )
 from tests.backends.arc.mock_ce import Reply
@@ -162,7 +162,7 @@ def test_the_ce_reads_resources_and_runtime_environments(arc, backend, tmp_path)
     )
     (job,) = start(backend, job)
     wanted = "count=2 countpernode=2 memory=300 queue=long walltime=600 exclusivenode=true priority=77"
-    assert set(wanted.split()) <= options_of(arc, job)
+    wait_for_options(arc, job, wanted)
     finish(backend, job)
     assert (folder_of(job) / "out").read_text() == "on x y raw\n"
 
@@ -176,7 +176,7 @@ def test_the_ce_reads_resources_and_runtime_environments(arc, backend, tmp_path)
 )
 def test_the_ce_takes_slots_that_the_user_half_describes(arc, backend, tmp_path, cpus, own, wanted):
     (job,) = submit(backend, make_job(tmp_path, RequestCpus=cpus, ArcResources=slot_requirement(**own)))
-    assert set(wanted.split()) <= options_of(arc, job)
+    wait_for_options(arc, job, wanted)
     backend.cancel([job.handle])
 
 
