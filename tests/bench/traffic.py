@@ -147,13 +147,22 @@ def politeness(manager, options):
     jobs = max(options.jobs // 5, 1)
     logging = "SCHEDD_DEBUG = D_COMMAND D_SECURITY D_SYSCALLS\nMAX_SCHEDD_LOG = 0"
     with bench_site(manager, ce_config=logging) as site:
-        before = ce_traffic(site.ce)
-        fill(site, jobs)
-        busy = ce_traffic(site.ce)
-        for name in ("connections", "authentications", "queries"):
-            yield Figure(f"{name} at the CE for a burst", "count", resolution=1), busy[name] - before[name]
+        yield from load_of(site, "for a burst", lambda: fill(site, jobs))
+        yield from load_of(site, "for a trickle", lambda: submit_slowly(site, max(jobs // 20, 2)))
         time.sleep(7 * options.idle_seconds)
-        settled = ce_traffic(site.ce)
-        time.sleep(4 * options.idle_seconds)
-        quiet = ce_traffic(site.ce)["connections"] - settled["connections"]
-        yield Figure("connections at the CE with nothing changing", "count", resolution=1), quiet
+        yield from load_of(site, "with nothing changing", lambda: time.sleep(4 * options.idle_seconds))
+
+
+def submit_slowly(site, jobs):
+    for _ in range(jobs):
+        site.submit(**INPUT)
+        time.sleep(TRICKLE_GAP)
+    measure.wait_until_mirrored(site)
+
+
+def load_of(site, title, work):
+    before = ce_traffic(site.ce)
+    work()
+    load = ce_traffic(site.ce) - before
+    for name in ("connections", "authentications", "queries"):
+        yield Figure(f"{name} at the CE {title}", "count", resolution=1), load[name]
