@@ -1,12 +1,13 @@
 """A real ARC CE that runs jobs on this machine. A lab has room for one."""
 
+import fcntl
 import json
 import re
 import shutil
 import socket
 import subprocess
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -58,6 +59,8 @@ RUNTIME_ENVIRONMENT = 'if [ "$1" = 1 ]; then shift; export LAB_RTE="on $*"; fi\n
 ENDED = "/run/lock/arc-job-ended"
 SCAN_AGAIN = f"""for _ in $(seq 30); do [ -e {ENDED} ] && break; sleep 0.3; done; rm -f {ENDED}
 kill -0 $PPID && exec "$0" --config "$ARC_CONFIG" "$@\""""
+# The payload may have yet to make its process group.
+KILL_PAYLOAD = "payload=$(pgrep -P $joboption_jobid); kill -9 -$payload || kill -9 $payload"
 NO_VALIDATION = (r"^validate >>.*", "true")  # it would ask a time server
 # ARC has no settings for these: its fixed waits, and a cancel that leaves the payload running.
 EDITS = {
@@ -68,7 +71,7 @@ EDITS = {
         (r"kill -9 \$JOB_ID.*", f"kill -9 -$JOB_ID 2>/dev/null; touch {ENDED}"),
     ],
     "cancel-fork-job": [
-        (r"kill -TERM \$joboption_jobid", "kill -9 -$(pgrep -P $joboption_jobid)"),
+        (r"kill -TERM \$joboption_jobid", KILL_PAYLOAD),
         (r"sleep 5$", "sleep 0.5"),
     ],
     "arc-arex-start": [NO_VALIDATION],
@@ -167,6 +170,8 @@ class ArcCe:
         interface = psutil.Process(self.services[-1].pid)
         interface.suspend()
         try:
+            # Its threads answer until one of them has run and taken the signal.
+            wait_until(lambda: interface.status() == psutil.STATUS_STOPPED, "ARC stops", interval=0.01)
             yield
         finally:
             interface.resume()
@@ -182,13 +187,15 @@ class ArcCe:
         return self.log().count("] Connection from ") // 2  # each is logged twice
 
     def jobs(self):
-        """The job manager's own state of each job that the CE holds, by ARC id."""
-        states = {}
+        """The job manager's own state of each job that the CE holds, by ARC id.
+
+        It is None for a moment: ARC deletes the state from one folder before it writes it to the next.
+        """
+        descriptions = self.dir.glob("control/jobs/*/*/*/*/description")
+        states = dict.fromkeys("".join(path.parts[-5:-1]) for path in descriptions)
         for status in self.dir.glob("control/*/*.status"):
-            try:
+            with suppress(FileNotFoundError):
                 states[status.stem] = status.read_text().strip()
-            except FileNotFoundError:  # on its way to another folder, or out
-                return self.jobs()
         return states
 
     def session(self, job):
@@ -200,7 +207,9 @@ class ArcCe:
 
     def delegation(self, job):
         """The file that holds the job's delegated proxy."""
-        local = self.control_file(job, "local").read_text()
+        with open(self.control_file(job, "local")) as file:
+            fcntl.lockf(file, fcntl.LOCK_SH)  # ARC rewrites it in place, under a lock
+            local = file.read()
         return self._spread("delegations", re.search("^delegationid=(.+)", local, re.MULTILINE)[1])
 
     def _spread(self, folder, name):

@@ -28,7 +28,8 @@ JobAcctGatherType=jobacct_gather/none
 MpiDefault=none
 MailProg=/bin/true
 ReturnToService=2
-MessageTimeout=5
+MessageTimeout=20
+BatchStartTimeout=90
 KillWait=2
 MinJobAge=3600
 FirstJobId=1
@@ -42,6 +43,7 @@ PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=long Nodes=ALL State=UP
 PartitionName=closed Nodes=ALL State=DOWN
 """
+CONFIG_FILE = Path("/etc/slurm/slurm.conf")
 # blahp reads this folder's sbatch, and runs this file for each submit.
 BIN = Path("/lab/slurm-bin")
 SITE_SCRIPT = Path("/etc/blahp/slurm_local_submit_attributes.sh")
@@ -77,7 +79,7 @@ class Slurm:
         (self.dir / "marks").chmod(0o777)
         (self.dir / "marks/submits").touch()
         (self.dir / "marks/submits").chmod(0o666)
-        Path("/etc/slurm/slurm.conf").write_text(CONFIG.format(dir=self.dir))
+        CONFIG_FILE.write_text(CONFIG.format(dir=self.dir))
         Path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=disabled\n")
         shutil.rmtree(BIN, ignore_errors=True)
         BIN.mkdir()
@@ -141,15 +143,12 @@ class Slurm:
 
     @contextmanager
     def stopped(self):
-        self.stop()
-        config = Path("/etc/slurm/slurm.conf")
-        patient = config.read_text()
-        # Clients try to connect for twice this time.
-        config.write_text(patient.replace("MessageTimeout=5", "MessageTimeout=1"))
+        patient = _set("MessageTimeout", 1)  # clients try to connect for twice this time
         try:
+            self.stop()
             yield
         finally:
-            config.write_text(patient)
+            _set("MessageTimeout", patient)
             self.start()
 
     @contextmanager
@@ -199,17 +198,26 @@ class Slurm:
         """Restart with no memory of any job, as after MinJobAge. Numbers are not used again."""
         self.cancel_all()
         wait_until(lambda: not self.run("squeue", "-ah"), "Slurm's jobs end")
-        first = max(map(int, self.jobs()), default=0) + 1
+        last = max(map(int, self.jobs()), default=0)
         self.stop()
         for saved in self.dir.glob("state/job_state*"):
             saved.unlink()
-        config = Path("/etc/slurm/slurm.conf")
-        config.write_text(re.sub(r"FirstJobId=\d+", f"FirstJobId={first}", config.read_text()))
+        if last:
+            _set("FirstJobId", last + 1)
         self.start()
 
     def cancel_all(self):
         self.run("scancel", "--partition=main")
         self.run("scancel", "--partition=closed")
+
+
+def _set(name, value):
+    """Returns the old value. The file is replaced at once, since each client reads it as it starts."""
+    text, draft = CONFIG_FILE.read_text(), CONFIG_FILE.with_suffix(".draft")
+    old = re.search(rf"(?m)^{name}=(.*)", text)
+    draft.write_text(text.replace(old[0], f"{name}={value}"))
+    draft.replace(CONFIG_FILE)
+    return old[1]
 
 
 def number(job):

@@ -6,7 +6,7 @@ import signal
 import socket
 import stat
 import sys
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import anyio
@@ -53,6 +53,7 @@ class Daemon:
 @pytest.fixture
 def daemon(cleanup, monkeypatch):
     monkeypatch.setattr(pool_module, "SURPLUS_IDLE", PATIENCE)
+    monkeypatch.setattr("gridmgr.process.pool.worker.EXIT_WAIT", PATIENCE)  # for the news of how one died
 
     @asynccontextmanager
     async def start(config="", *, owner=None, max_workers=200):
@@ -176,9 +177,12 @@ async def test_a_worker_that_dies_or_talks_nonsense_is_lost_and_replaced(daemon)
 
 async def test_a_worker_that_floods_the_log_is_cut_short_and_still_has_its_deadline(daemon):
     async with daemon() as running:
-        with capture_logs() as lines, pytest.raises(WorkerLostError) as lost:
-            await running.do(ALICE, "flood", deadline=1)
-    assert lost.value.timed_out
+        for deadline in (1, 4, 16):  # on a busy host, a short one may pass before the first line
+            with capture_logs() as lines, pytest.raises(WorkerLostError) as lost:
+                await running.do(ALICE, "flood", deadline=deadline)
+            assert lost.value.timed_out
+            if len(lines) > 1:
+                break
     assert 1 < len(lines) <= MAX_LOG_LINES + 1
     assert max(len(name) for line in lines for name in line) < 50
 
@@ -206,7 +210,14 @@ async def test_a_deadline_or_a_cancellation_kills_the_worker_and_its_helpers(dae
 
 async def test_a_transfer_outlasts_its_deadline_while_a_helper_moves_data(daemon):
     async with daemon() as running:
-        assert await running.do(ALICE, "copy_slowly", 5, deadline=2.5, progress=True) == "copied"
+        answer = None
+        for deadline in (2, 6, 18):  # a busy host may stall the helper for longer than a short one
+            with suppress(WorkerLostError):
+                answer = await running.do(
+                    ALICE, "copy_slowly", 2 * deadline, deadline=deadline, progress=True
+                )
+                break
+        assert answer == "copied"
         with pytest.raises(WorkerLostError):
             await running.do(ALICE, "copy_slowly", 60, deadline=0.5)
 

@@ -85,6 +85,16 @@ def wait_for_options(arc, job, wanted):
     wait_until(lambda: not lacking(), lambda: f"the CE has the options {lacking()}")
 
 
+def wait_until_preparing(arc, *jobs):
+    """The state in which a copy rests until its input arrives."""
+    ids = [job.handle.remote_id.split()[-1] for job in jobs]
+    wait_until(
+        lambda: set(map(arc.jobs().get, ids)) == {"PREPARING"},
+        lambda: f"{ids} wait for input, but the CE has {arc.jobs()}",
+        interval=0.05,
+    )
+
+
 def wait_until_dropped(arc, *jobs):
     def dropped():
         return not any(arc.session(job.handle.remote_id).exists() for job in jobs) and not (

@@ -24,6 +24,8 @@ from tests.backends.arc.jobs import (
     wait_for,
     wait_for_options,
     wait_until_dropped,
+    wait_until_preparing,
+    with_id,
 )
 from tests.backends.arc.mock_ce import Reply
 from tests.backends.jobs import folder_of
@@ -191,7 +193,9 @@ def test_one_request_serves_a_batch_and_a_bad_job_fails_alone(arc, backend, tmp_
     assert {result.severity for result in results[1:4]} == {Severity.FINAL}
     assert "absent" in results[1].reason
     assert results[2].reason.startswith("File stage-in failed: ")
-    handles = [replace(jobs[n].handle, remote_id=results[n].remote_id) for n in (0, 4, 5)]
+    accepted = [with_id(jobs[n], results[n].remote_id) for n in (0, 4, 5)]
+    wait_until_preparing(arc, *accepted)
+    handles = [job.handle for job in accepted]
     seen = backend.poll(handles)
     assert [status.phase for status in seen] == [Phase.IDLE] * 3
     assert backend.cancel(handles) == [Done()] * 3
@@ -204,7 +208,7 @@ def test_a_copy_with_no_input_waits_for_stage_in(arc, backend, tmp_path):
     backend.stage_in([runs])
     finish(backend, runs)
     assert (folder_of(runs) / "out").read_text() == "hello\n"
-    assert arc.jobs()[waits.handle.remote_id.split()[-1]] == "PREPARING"
+    wait_until_preparing(arc, waits)
     backend.cancel([waits.handle])
 
 
@@ -232,6 +236,7 @@ def test_a_copy_whose_id_was_lost_is_cancelled_by_its_tag(arc, backend, tmp_path
     recorded, other = submit(backend, *jobs[:2])
     wait_until(arc.control_file(recorded.handle.remote_id, "xml").exists, "ARC has a record of the job")
     (fresh,) = submit(backend, jobs[2])
+    wait_until_preparing(arc, recorded, other, fresh)  # ARC does not list a job that is between two states
     assert backend.cancel([jobs[0].handle, jobs[2].handle]) == [Done()] * 2
     wait_until_dropped(arc, recorded, fresh)
     assert backend.poll([other.handle])[0].phase is Phase.IDLE
@@ -278,7 +283,7 @@ def test_a_proxy_is_delegated_once_and_renewed(arc, connect, tmp_path, with_toke
         return round((own.not_valid_after_utc.timestamp() - time.time()) / HOUR)
 
     assert [hours_left(job) for job in jobs] == [2, 2]
-    wait_until(lambda: arc.jobs()[jobs[1].handle.remote_id.split()[-1]] == "PREPARING")
+    wait_until_preparing(arc, *jobs, sibling)
     write_secret(proxy, arc.authority.proxy("alice", 9 * HOUR).pem)
     before, renewer = arc.requests(), connect(**credentials)
     assert [renewer.refresh_proxy([job]) for job in jobs] == [[Done()]] * 2
@@ -347,7 +352,9 @@ def test_each_form_of_url_reaches_the_ce(arc, connect, tmp_path, path):
 def test_a_ce_without_its_session_folder_is_an_outage_for_a_while(arc, connect, tmp_path, monkeypatch):
     credential = {"token": arc.token_file(subject="blackout")}
     backend, other_worker = connect(**credential), connect(**credential)
-    handles = [job.handle for job in submit(backend, *(make_job(tmp_path) for _ in range(7)))]
+    jobs = submit(backend, *(make_job(tmp_path) for _ in range(7)))
+    wait_until_preparing(arc, *jobs)
+    handles = [job.handle for job in jobs]
     arc.remove(*(handle.remote_id for handle in handles[:3]))
     assert [type(result) for result in backend.poll(handles[:3])] == [Missing] * 3
 

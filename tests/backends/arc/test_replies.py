@@ -19,6 +19,7 @@ from tests.backends.arc.jobs import open_backend
 from tests.backends.arc.mock_ce import HANG_UP, Reply, as_json, for_each, item, record
 from tests.failures import failure_of
 from tests.lab.pki import Authority, write_secret
+from tests.lab.waiting import wait_until
 
 
 @pytest.fixture
@@ -160,17 +161,22 @@ def test_memory_and_descriptors_stay_flat_through_many_requests_and_failures(moc
     mock.on("session/", Reply(b"text"))
     mock.on("action=clean", HANG_UP)
 
-    def footprint():
+    def work():
         for _ in range(20):
             assert (client.stage_out([job]), client.poll([job.handle])[0].word) == ([Done()], "QUEUING")
             failure_of(lambda: client.clean([job.handle]))
         mock.requests.clear()
+
+    def footprint():
         gc.collect()
         return len(gc.get_objects()), psutil.Process().num_fds()
 
-    (objects, descriptors), (objects_later, descriptors_later) = footprint(), footprint()
-    assert objects_later < objects + 200  # a request makes hundreds
-    assert descriptors_later < descriptors + 5  # the mock's side of a connection may still be open
+    work()
+    objects, descriptors = footprint()
+    work()
+    # The mock's threads end in their own time. A request makes hundreds of objects.
+    wait_until(lambda: footprint()[0] < objects + 200, lambda: f"{objects} objects, but {footprint()}")
+    wait_until(lambda: footprint()[1] <= descriptors, lambda: f"{descriptors} descriptors, but {footprint()}")
 
 
 def test_run_times_are_in_seconds(status_of):

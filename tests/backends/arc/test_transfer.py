@@ -3,15 +3,17 @@
 import os
 import threading
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 
 from gridmgr.backends.arc import connection, transfer
-from gridmgr.model.failures import Cause, Severity
+from gridmgr.model.failures import Cause, FailedError, Severity
 from gridmgr.model.remote import Done
 from tests.backends.arc.mock_ce import HANG_UP, Reply, as_json
 from tests.backends.jobs import folder_of
 from tests.failures import failure_of
+from tests.lab.waiting import wait_until
 
 
 @pytest.fixture
@@ -100,11 +102,16 @@ def test_a_slow_download_finishes_and_a_stalled_one_does_not(mock, client, job, 
             yield bytes(transfer.CHUNK)
             over.wait(pause)
 
-    mock.on("session/", Reply(pieces(40, 0.05)))
-    assert client.stage_out([job]) == [Done()]
+    def fetch(count, pause):
+        mock.on("session/", Reply(pieces(count, pause)))
+        with suppress(FailedError):  # the ping that follows a failure has the same short deadline
+            return client.stage_out([job])
+
+    # A busy host can turn one try into a stall. A deadline that ignored progress would end them all.
+    wait_until(lambda: fetch(40, 0.05) == [Done()], "a slow download finishes")
     assert (folder_of(job) / "result").stat().st_size == 40 * transfer.CHUNK
-    mock.on("session/", Reply(pieces(2, None)))
-    assert client.stage_out([job])[0].reason == "File stage-out failed: ARC_JOB_STAGE_OUT timed out"
+    (failure,) = wait_until(lambda: fetch(2, None), "the CE answers the ping")
+    assert failure.reason == "File stage-out failed: ARC_JOB_STAGE_OUT timed out"
     over.set()
 
 

@@ -132,7 +132,7 @@ class Driver:
             seen[:] = self.recover([job.handle for job in jobs])
             return all(isinstance(status, RemoteStatus) and status.phase is phase for status in seen)
 
-        wait_until(reached, lambda: f"{phase}, but {seen}", timeout=60, interval=0.4)
+        wait_until(reached, lambda: f"{phase}, but {seen}", interval=0.4)
         return seen
 
     def run(self, *jobs):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -210,13 +211,19 @@ def test_a_poll_is_one_request_however_many_jobs_and_blahpd_keeps_no_descriptor(
     descriptors = blahpd.num_fds()
     jobs = local.started(*(local.job(BatchQueue="closed") for _ in range(15)))
     handles = [job.handle for job in jobs]
-    before = slurm.requests()
+
+    def queries():
+        """Slurm counts a request after it has answered it."""
+        return sum(
+            count for kind, count in slurm.requests().items() if "JOB" in kind and "SUBMIT" not in kind
+        )
+
+    before = queries()
     statuses = local.poll(handles)
-    asked = {kind: count - before.get(kind, 0) for kind, count in slurm.requests().items() if "JOB" in kind}
-    assert sum(asked.values()) == 1
+    assert wait_until(lambda: queries() - before, "Slurm counts the poll") == 1
     known = [type(h)(h.job, h.tag, h.remote_id, s.digest) for h, s in zip(handles, statuses, strict=True)]
     assert local.poll(known) == [None] * 15
-    assert blahpd.num_fds() == descriptors
+    wait_until(lambda: blahpd.num_fds() <= descriptors, "blahpd closes what it opened")
     slurm.cancel_all()
 
 
@@ -225,16 +232,17 @@ def test_a_renewed_proxy_reaches_the_running_job_and_the_users_file_survives(bac
     script = """#!/bin/sh
 cp "$X509_USER_PROXY" first
 touch /tmp/started.$1
-while cmp -s "$X509_USER_PROXY" first; do sleep 0.1; done
+while cmp -s "$X509_USER_PROXY" first || [ ! -e /tmp/refreshed.$1 ]; do sleep 0.1; done
 cat "$X509_USER_PROXY"
 """
     token = str(random.SystemRandom().getrandbits(64))
     (job,) = backend.started(backend.job(script, {"proxy": first.pem}, x509userproxy="proxy", Args=token))
     assert backend.stage_in([job])[0].attrs == {"DelegatedProxyExpiration": str(first.expires)}
-    wait_until(folder_of(job).joinpath(f"/tmp/started.{token}").exists, "the job runs")
+    wait_until(Path(f"/tmp/started.{token}").exists, "the job runs")
     proxy = folder_of(job) / "proxy"
     write_secret(proxy, second.pem, "alice")
     assert backend.refresh_proxy([job]) == [Done({"DelegatedProxyExpiration": str(second.expires)})]
+    Path(f"/tmp/refreshed.{token}").touch()  # or the job could end in the middle of the refresh
     backend.wait_for([job])
     backend.stage_out([job])
     backend.clean([job.handle])

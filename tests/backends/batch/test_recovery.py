@@ -44,6 +44,7 @@ def test_a_crash_finds_the_copies_that_exist_and_proves_that_the_rest_never_star
 
 
 def test_a_submit_that_outlives_the_crash_is_waited_for(backend, slurm):
+    earlier = slurm.jobs()
     jobs = [backend.job(SLEEPER, Args="lab-pause-before") for _ in range(2)]
     kept, removed = interrupt(backend, slurm, jobs, helpers_too=False)
     assert all(map(is_busy, backend.recover([kept]) + backend.cancel([removed])))
@@ -52,14 +53,9 @@ def test_a_submit_that_outlives_the_crash_is_waited_for(backend, slurm):
     for handle in (kept, removed):
         slurm.unpause(handle.remote_id)
     (found,) = backend.settled("recover", kept)
-    before = slurm.jobs()
     assert backend.settled("cancel", removed, kept) == [Done(), Done()]
     assert slurm.state(found.remote_id) == "CANCELLED"
-    wait_until(lambda: _cancelled(slurm, before) == 2, "both end")
-
-
-def _cancelled(slurm, before):
-    return sum(state == "CANCELLED" != before.get(job) for job, state in slurm.jobs().items())
+    assert [state for number, state in slurm.jobs().items() if number not in earlier] == ["CANCELLED"] * 2
 
 
 def test_a_refused_submit_or_a_failed_transfer_leaves_no_sandbox(remote, sshd):

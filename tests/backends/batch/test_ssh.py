@@ -19,15 +19,15 @@ pytestmark = pytest.mark.slurm
 
 
 def test_a_whole_batch_takes_one_login_and_leaves_nothing(sshd, make_driver):
-    before = sshd.logins()
+    before, earlier = sshd.logins(), sshd.sessions()
     driver = make_driver(sshd.resource)
     big = bytes(range(256)) * 20_000
     jobs = [driver.job("#!/bin/sh\ncat big\n", {"big": big}, TransferInput="big") for _ in range(3)]
     driver.run(*jobs)
     assert all((folder_of(job) / "out").read_bytes() == big for job in jobs)
     assert sshd.logins() - before == 1
-    blahpds = processes.named(sshd.sessions(), "blahpd")
-    temporary = Path(max(blahpds, key=lambda process: process.pid).environ()["GAHP_TEMP"])
+    (blahpd,) = processes.named(set(sshd.sessions()) - set(earlier), "blahpd")
+    temporary = Path(blahpd.environ()["GAHP_TEMP"])
     assert temporary.stat().st_mode & 0o077 == 0  # batch scripts, with their environment, pass through it
     driver.close()
     wait_until(lambda: not temporary.exists(), "the login node's temporary folder goes")
