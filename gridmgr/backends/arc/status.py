@@ -43,6 +43,8 @@ async def statuses(jobs: Jobs, handles: Sequence[Handle]) -> list[RemoteStatus |
             return item.failure("ARC_JOB_STATUS")
         if item.state in FINAL:
             activity = record.activity if record else Activity()
+            if item.state == "WIPED" and not await _is_wiped(jobs, job, activity):
+                return _live(handle, "ACCEPTING")
             return _ended(handle, item.state, await _with_result(jobs, job, item.state, activity))
         # The first record may be older than the live state, and would then look like an eviction.
         unconfirmed = record is not None and record.activity.provisional
@@ -72,6 +74,13 @@ def _sealed(status: RemoteStatus) -> RemoteStatus:
 def _live(handle: Handle, word: str) -> RemoteStatus:
     running = word in _RUNNING or (word not in _QUEUED and _was_running(handle))
     return _sealed(RemoteStatus(handle.remote_id or "", Phase.RUNNING if running else Phase.IDLE, word))
+
+
+async def _is_wiped(jobs: Jobs, job: str, activity: Activity) -> bool:
+    """With no record, ARC also says so while it moves the job's state from one folder to the next."""
+    if activity.word == "WIPED" and not activity.provisional:
+        return True
+    return (await jobs.diagnose(job, "status") or b"").strip() == b"DELETED"
 
 
 async def _with_result(jobs: Jobs, job: str, word: str, activity: Activity) -> Activity:

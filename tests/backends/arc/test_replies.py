@@ -211,6 +211,13 @@ def test_a_stale_or_broken_record_does_not_delay_the_end(status_of, info):
     assert status_of("FAILED", info, diag="", failed="No space\n").reason == "ARC job failed: No space"
 
 
+def test_a_job_between_two_states_is_not_taken_for_wiped(status_of):
+    live = for_each(info_document={"ComputingActivity": {"State": "arcrest:WIPED"}})
+    assert status_of("WIPED", live).phase is Phase.IDLE
+    assert status_of("WIPED", live, status="PREPARING").phase is Phase.IDLE
+    assert status_of("WIPED", live, status="DELETED").phase is Phase.FAILED
+
+
 def test_only_a_real_requeue_looks_like_an_eviction(status_of):
     seen = [status_of(state, PROVISIONAL) for state in ("RUNNING", "FINISHING")]
     seen += map(status_of, ["QUEUING", "RUNNING", "OTHER", "SUBMITTING", "KILLING", "QUEUING"])
