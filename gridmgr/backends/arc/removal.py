@@ -50,6 +50,11 @@ class Finder:
         self._names: dict[str, str | None] = {}  # of the last listing's jobs: a restart asks many times
 
     async def find(self, tags: Collection[str]) -> dict[str, list[str]]:
+        found = await self._look_for(tags)
+        # A listing leaves out a job whose state ARC is just moving to another folder.
+        return found | await self._look_for([tag for tag in tags if not found[tag]])
+
+    async def _look_for(self, tags: Collection[str]) -> dict[str, list[str]]:
         if not tags:
             return {}
         ids = await self._jobs.having((*WAITING, "FAILED"))

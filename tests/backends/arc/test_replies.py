@@ -218,6 +218,16 @@ def test_a_job_between_two_states_is_not_taken_for_wiped(status_of):
     assert status_of("WIPED", live, status="DELETED").phase is Phase.FAILED
 
 
+def test_a_copy_with_no_id_is_cancelled_though_one_listing_misses_it(mock, client, mock_job):
+    job = mock_job()
+    listings = iter([[], [item("j1")]])
+    mock.on(r"GET jobs\?state", lambda _: as_json({"job": next(listings)}))
+    mock.on("action=info", record("PREPARING", Name=adl.job_name(job.handle.tag)))
+    mock.on("action=(kill|clean)", for_each(202))
+    assert client.cancel([job.handle]) == [Done()]
+    assert [request.ids for request in mock.seen("action=kill")] == [["j1"]]
+
+
 def test_only_a_real_requeue_looks_like_an_eviction(status_of):
     seen = [status_of(state, PROVISIONAL) for state in ("RUNNING", "FINISHING")]
     seen += map(status_of, ["QUEUING", "RUNNING", "OTHER", "SUBMITTING", "KILLING", "QUEUING"])
