@@ -48,6 +48,14 @@ def shell(user, script, text=""):
     return subprocess.run(argv, input=text, text=True, check=True, stdout=subprocess.PIPE, **identity).stdout
 
 
+def _move_stocks_tunnel():
+    """Stock picks its tunnel's port blindly, and holds the job if a recent connection has it."""
+    script = Path(shutil.which("remote_gahp"))
+    above_ephemeral_ports = "port=${RANDOM}%4000+61000"
+    script.write_text(script.read_text().replace("port=${RANDOM}+32768", above_ephemeral_ports))
+    assert above_ephemeral_ports in script.read_text()
+
+
 class Sshd:
     """alice can log in as `account`, and knows the host's key."""
 
@@ -65,6 +73,7 @@ class Sshd:
         shutil.rmtree("/home/alice/.ssh", ignore_errors=True)
         self.add_key("alice", ".ssh/id_ed25519")
         self.make_known("alice")
+        _move_stocks_tunnel()
 
     def __enter__(self):
         return self.start()
