@@ -20,7 +20,7 @@ SLOW_BATCH = 1.0  # after this long, jobs that wait get a batch of their own
 ABORT_AFTER = 2.0  # most transfers end sooner, and so spare their worker
 PAUSE_AFTER_LOSS = 0.2
 FEW_JOBS = 10  # so many never wait for the throttle
-PROMPT_BATCHES = 5  # with room left, before a trickle has to gather
+PROMPT_BATCHES = 5  # of a few jobs each, before a trickle has to gather
 TRICKLE_GAP = 2.0
 
 Subject = TypeVar("Subject")
@@ -101,7 +101,7 @@ class Lane(Generic[Subject]):
         self._user = user
         self._throttle = runtime.throttles[name]
         self._gathers = gathers
-        self._trickle_until = 0.0  # as if each batch with room left had taken TRICKLE_GAP
+        self._trickle_until = 0.0  # as if each batch of a few jobs had taken TRICKLE_GAP
         self._senders = 0
         self._under_way: dict[anyio.CancelScope, list[Request[Subject]]] = {}
         self._full: anyio.Event | None = None
@@ -142,7 +142,7 @@ class Lane(Generic[Subject]):
                     await self._throttle.wait(self._user)
                 size = await self._gate(self.size) if self._gate else self.size
                 if batch := self._take(size):
-                    if len(batch) < size and not self.waiting:
+                    if len(batch) <= FEW_JOBS and not self.waiting:
                         self._count_trickle()
                     await self._run(batch)
         finally:
