@@ -20,6 +20,9 @@ from gridmgr.process.pool.worker import WorkerProcess
 UNPACED = 8
 START_GAP = 0.02
 BUSY_START_GAP = 0.15
+# On a busy host so many calls are slow for want of processor time, and more workers would only cost memory.
+SWAMPED = 40
+SWAMPED_START_GAP = 1.0
 SURPLUS_IDLE = 2
 WARM_IDLE = 90  # longer than the usual gap between polls
 GROWN_TO_KEEP_WARM = 40 << 20
@@ -114,7 +117,7 @@ class Pool:
         while True:
             now = anyio.current_time()
             crowded = lane is self._remote and lane.held >= UNPACED
-            next_start = self._last_start + (BUSY_START_GAP if crowded and self.is_busy() else START_GAP)
+            next_start = self._last_start + self._start_gap(lane)
             paced = crowded and now < next_start
             turn = lane.next_turn(self._idle.__contains__ if paced else self._is_ready)
             if turn is None:
@@ -134,6 +137,11 @@ class Pool:
     def _is_ready(self, identity: Identity) -> bool:
         """A spare is worth waiting for, since a new worker would have to authenticate."""
         return identity in self._idle or all(turn.identity != identity for turn in self._dividing)
+
+    def _start_gap(self, lane: Lane) -> float:
+        if lane.held < UNPACED or not self.is_busy():
+            return START_GAP
+        return BUSY_START_GAP if lane.held < SWAMPED else SWAMPED_START_GAP
 
     def _reusable(self, identity: Identity) -> WorkerProcess | None:
         while identity in self._idle:
