@@ -8,7 +8,7 @@ import time
 
 import htcondor2
 
-from tests.bench.measure import seconds_until, staged
+from tests.bench.measure import seconds_until_staged, staged
 
 BATCH = 100
 
@@ -32,7 +32,7 @@ def bare_rate(site, folder, commands, jobs, env=None, at_once=3):
         client.stdin.write(task)
         client.stdin.close()
     assert not any(client.wait() for client, _ in clients)
-    seconds_until(lambda: staged(site) >= wanted, "the bare burst is staged", 0.25)
+    seconds_until_staged(site, wanted)
     return jobs / (time.monotonic() - started)
 
 

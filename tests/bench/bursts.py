@@ -2,6 +2,7 @@
 
 import os
 from contextlib import ExitStack
+from statistics import median
 
 from tests.bench import distance, measure
 from tests.bench.bare import bare_rate
@@ -26,23 +27,33 @@ COMMANDS = {
 
 def empty_the_queues(site):
     measure.wait_until_mirrored(site)
-    site.local.run("condor_rm", "-all")
+    for pool in (site.local, site.ce):
+        pool.run("condor_rm", "-all", check=False)
     measure.seconds_until(lambda: not site.ce.count() and not site.local.count(), "the queues are empty")
 
 
-def burst_of(title, site, jobs, commands=None, files=INPUT["files"], scale=1, unit="jobs/s", **bare):
+def burst_of(
+    title, site, jobs, commands=None, files=INPUT["files"], scale=1, unit="jobs/s", rounds=1, **bare
+):
     """The manager's rate and then, beside gridmgr only, the bare client's on a CE as empty."""
     commands = COMMANDS | (commands or {})
     extra = knobs.as_text({"N": "$(Process)"} | commands)
     measure.warm_up(site, extra=extra, files=files)
-    burst = []
-    rate = measure.forwarding_rate(
-        site, jobs, lambda: burst.extend(site.submit_many(jobs, extra, files=files))
-    )
-    yield Figure(title, unit, 5), rate * scale
-    if site.manager == "gridmgr":
-        empty_the_queues(site)
-        yield Figure(title, unit, 5), Limit(bare_rate(site, burst[0].folder, commands, jobs, **bare) * scale)
+    burst, rates, limits = [], [], []
+
+    def submit():
+        burst.extend(site.submit_many(jobs, extra, files=files))
+
+    for number in range(rounds):
+        if number:
+            empty_the_queues(site)
+        rates.append(measure.forwarding_rate(site, jobs, submit))
+        if site.manager == "gridmgr":
+            empty_the_queues(site)
+            limits.append(bare_rate(site, burst[0].folder, commands, jobs, **bare))
+    yield Figure(title, unit, 5), median(rates) * scale
+    if limits:
+        yield Figure(title, unit, 5), Limit(median(limits) * scale)
 
 
 @shape
@@ -84,9 +95,7 @@ def sandboxes(manager, options):
     with bench_site(manager) as site:
         files = {"data": os.urandom(megabytes << 20)}
         # A virtual machine's memory is slow at its first use, which would count against whoever runs first.
-        site.submit_many(jobs, INPUT["extra"], files=files)
-        empty_the_queues(site)
-        yield from burst_of("sandboxes of 50 MB", site, jobs, files=files, scale=megabytes, unit="MB/s")
+        yield from burst_of("sandboxes of 50 MB", site, jobs, None, files, megabytes, "MB/s", rounds=5)
 
 
 @shape

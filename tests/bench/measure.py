@@ -38,7 +38,11 @@ def forwarding_rate(site, jobs, submit):
     """Jobs per second, from the return of `submit()` until `jobs` more are staged."""
     wanted = staged(site) + jobs
     submit()
-    return jobs / seconds_until(lambda: staged(site) >= wanted, "the burst is staged")
+    return jobs / seconds_until_staged(site, wanted)
+
+
+def seconds_until_staged(site, wanted):
+    return seconds_until(lambda: staged(site) >= wanted, "the burst is staged", 0.5 if wanted > 100 else 0.1)
 
 
 def wait_until_mirrored(site):

@@ -62,7 +62,7 @@ def bare_rate(cluster, jobs):
 
 @shape
 def slurm(manager, options):
-    jobs = max(options.jobs // 50, 1)
+    jobs = max(options.jobs // 20, 1)
     with Slurm(as_packaged=True) as cluster:
         with bench_site(manager, ces=0) as site:
             job = {"extra": EXTRA, "files": INPUT["files"], "resource": cluster.resource}
