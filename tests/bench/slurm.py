@@ -4,8 +4,7 @@ import os
 import re
 import subprocess
 
-from gridmgr.backends.batch.blahp import WINDOW, escape
-from gridmgr.core.endpoints.forwarding import WIDTH
+from gridmgr.backends.batch.blahp import escape
 from tests.bench import measure
 from tests.bench.figures import Figure, Limit
 from tests.bench.measure import bench_site, seconds_until
@@ -18,6 +17,7 @@ from tests.lab.slurm import Slurm
 RATE = Figure("burst to Slurm", "jobs/s", 2)
 # Jobs wait in a closed partition, so Slurm spends its time on requests alone.
 EXTRA = f"{INPUT['extra']}\nbatch_queue = closed"
+BARE_WINDOW = 36  # enough to use up two cores; blahpd refuses more than 50 commands at once
 BARE_JOB = (
     '[gridtype="slurm"; Queue="closed"; Iwd="{folder}"; Cmd="{folder}/job.sh"; Args="{number}"; '
     'Out="out.{number}"; Err="err.{number}"; TransferInput="data"; RequestMemory=100]'
@@ -34,7 +34,6 @@ def requests_of_alice(cluster):
 
 
 def bare_rate(cluster, jobs):
-    """With as many submits under way as gridmgr's workers have together."""
     folder = new_folder("alice", {"job.sh": QUICK, **INPUT["files"]})
     before, sent = accepted(cluster), 0
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -45,7 +44,7 @@ def bare_rate(cluster, jobs):
         def send_more():
             nonlocal sent
             done = accepted(cluster) - before
-            while sent < min(done + WIDTH * WINDOW, jobs):
+            while sent < min(done + BARE_WINDOW, jobs):
                 sent += 1
                 description = escape(BARE_JOB.format(folder=folder, number=sent))
                 blahpd.stdin.write(f"BLAH_JOB_SUBMIT {sent} {description}\n")
