@@ -11,6 +11,7 @@ from tests.lab.asking import as_json, ask, explained, in_time, known
 from tests.lab.job import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from tests.lab.pki import HOUR, write_secret
 from tests.lab.site import SLEEPER, Site
+from tests.lab.slurm import SITE_SCRIPT
 from tests.lab.sshd import PORT, shell
 from tests.lab.waiting import wait_until
 
@@ -51,6 +52,15 @@ def test_the_payload_does_not_get_the_workers_limits(batch_site, slurm):
     job = batch_site.submit(script=script, resource=slurm.resource)
     job.wait_for(COMPLETED)
     assert job.output().split() == ["unlimited", "unlimited", "0022", "0"]
+
+
+def test_blahps_scripts_are_scheduled_as_batch_work_and_the_payload_is_not(batch_site, resources, cleanup):
+    cleanup.callback(SITE_SCRIPT.write_bytes, SITE_SCRIPT.read_bytes())
+    SITE_SCRIPT.write_text('echo "export SUBMITTER=$(chrt --pid $$ | grep -o SCHED_.*)"\n')
+    script = "#!/bin/sh\necho $SUBMITTER $(chrt --pid $$ | grep -o 'SCHED_.*')\n"
+    for job in [batch_site.submit(script=script, resource=resource) for resource in resources]:
+        job.wait_for(COMPLETED)
+        assert job.output() == "SCHED_BATCH SCHED_OTHER\n"
 
 
 def test_the_history_keeps_ids_and_usage_and_the_payload_gets_no_daemon_variable(batch_site, resources, sshd):

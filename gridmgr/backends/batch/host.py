@@ -33,6 +33,8 @@ _IN_PRIVATE = (
     "GAHP_TEMP=$(mktemp -d) || exit; export GAHP_TEMP; {command}; "
     'for file in {files}; do [ -e "$file" ] && exit; done; rm -rf "$GAHP_TEMP"'
 )
+# blahpd sleeps for a second if it wakes before a script has quite exited. A batch process never cuts in so.
+_AS_BATCH_WORK = "chrt --batch --pid 0 $$ 2>/dev/null"
 _ASKPASS = (
     '#!/bin/sh\ncase $1 in "Enter passphrase for key"*) exec cat "$SSH_PASSPHRASE_FILE" ;; esac\nexit 1\n'
 )
@@ -121,7 +123,8 @@ class LocalHost(Host):
 
     def _start_blahp(self, session: str, scratch: Path) -> Child:
         # sbatch hands its limits on to the payload, which must not get the worker's.
-        argv = ["/bin/bash", "-c", 'ulimit -S -c hard -d hard; "$1"; exit', session, self._program]
+        script = f'ulimit -S -c hard -d hard; {_AS_BATCH_WORK}; "$1"; exit'
+        argv = ["/bin/bash", "-c", script, session, self._program]
         return Child(_FAILED_START, argv, self._env | {"GAHP_TEMP": str(scratch)}, Path("/"), PATIENCE)
 
     def _start_shell(self, profile: bool, patience: float | None) -> Child:
@@ -144,7 +147,7 @@ class SshHost(Host):
         if self.is_plain:
             files = " ".join(f'"$GAHP_TEMP"/{pattern}' for pattern in SUBMIT_FILES)
             command = _IN_PRIVATE.format(command=command, files=files)
-        argv = self._argv(f"{command}; exit; {session}", profile=True, master=True)
+        argv = self._argv(f"{_AS_BATCH_WORK}; {command}; exit; {session}", profile=True, master=True)
         return Child(_FAILED_START, argv, self._env, self._folder, PATIENCE)
 
     def _start_shell(self, profile: bool, patience: float | None) -> Child:
