@@ -193,3 +193,18 @@ async def test_a_steady_trickle_is_sent_in_batches_and_polled_for_ever_less(worl
     sizes = [len(call.parcels) for _, call in made if isinstance(call, Submit)]
     assert sizes[:3] == [1, 1, 1] and sum(sizes) == 200 and len(sizes) < 60
     assert 10 < sum(isinstance(call, PollChanges) for _, call in made) < 60
+
+
+@simulated
+async def test_a_ce_that_lists_every_job_gets_only_the_regular_polls_during_a_burst(world):
+    ce = world.add_ce(BatchCE, batch_size=25)
+    ce.wait_time = 1e9
+    world.latency = lambda: 3
+    made = record_calls(world)
+    world.submit(ce, 900)
+    await world.until(lambda: len(ce.copies) == 900, "the burst is sent")
+    sent = [at for at, call in made if isinstance(call, Submit)]
+    polled = [at for at, call in made if isinstance(call, Poll) and at < sent[-1]]
+    interval = world.settings.job_probe_interval(ce.kind)
+    gaps = [later - earlier for earlier, later in pairwise([sent[0], *polled])]
+    assert gaps and all(interval <= gap < 1.5 * interval for gap in gaps)

@@ -52,7 +52,7 @@ class Endpoint:
         self.control = control = anyio.Lock(fast_acquire=True)
         self.upkeep: dict[str, Lane[JobTask]] = {}  # for leases and proxies, made when first needed
         self.admission = Admission(self.link, (WIDTH + 1) * size, paused)
-        self.poller = Poller(self.link, scribe, status, rota)
+        self.poller = Poller(self.link, scribe, status, rota, self.admission.in_burst)
         self._forwarder = Forwarder(self.link, size, record_copies)
         self._contact: Contact | None = None
         self._lanes = {

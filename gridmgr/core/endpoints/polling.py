@@ -1,5 +1,6 @@
 """Follows an endpoint's copies: often just after activity, and once a probe interval when all is quiet."""
 
+from collections.abc import Callable
 from functools import partial
 from math import inf
 
@@ -50,12 +51,15 @@ class Rota:
 
 
 class Poller:
-    def __init__(self, link: Link, scribe: Scribe, turn: anyio.Lock, rota: Rota) -> None:
+    def __init__(
+        self, link: Link, scribe: Scribe, turn: anyio.Lock, rota: Rota, in_burst: Callable[[], bool]
+    ) -> None:
         self.answered_at = 0.0  # when the CE last answered a poll
         self._link = link
         self._scribe = scribe
         self._turn = turn
         self._rota = rota
+        self._in_burst = in_burst
         self._lane = link.lane("a poll", self._send, BATCH)
         self._copies: dict[str, JobTask] = {}  # by remote id
         self._watched: dict[JobTask, int] = {}  # with the round in which each last acted on its copy
@@ -120,6 +124,8 @@ class Poller:
             due = min(self._sweep_at, max(self._quick_at, self._rested_at, affordable_at))
             if now < due:
                 await self._bell.wait(due - now)
+            elif now < self._sweep_at and self._in_burst() and not self._link.resource.reports_changes:
+                self._quick_at = now + SOONEST_SWEEP  # the CE has enough to do, and would list every job
             elif await self._link.breaker.gate(1):
                 if now < self._sweep_at:
                     await anyio.sleep_until(min(self._rota.book(self._usual_duration), self._sweep_at))
