@@ -1,6 +1,7 @@
 """make bench [ARGS="SHAPE ... --jobs N"]"""
 
 from pathlib import Path
+from shutil import which
 from types import SimpleNamespace
 
 import click
@@ -9,8 +10,10 @@ from rich.console import Console
 from tests.bench import answers, arc, bursts, report, slurm, traffic  # noqa: F401 (a module registers its shapes)
 from tests.bench.figures import Limit, Row
 from tests.bench.shapes import SHAPES
+from tests.lab.plugin import MARKED_PROGRAMS
 
-HEADLINE = ("latency", "burst")
+# A lab that is a view of this machine may lack a server.
+HEADLINE = ("latency", "burst", *(name for name in ("arc", "slurm") if which(MARKED_PROGRAMS[name])))
 MANAGERS = click.Choice(["gridmgr", "tuned", "stock"])
 
 

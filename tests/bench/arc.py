@@ -10,7 +10,7 @@ from http.client import HTTPSConnection
 from gridmgr.backends.arc.adl import ADL, bundle
 from tests.bench.figures import Figure, Limit
 from tests.bench.measure import authority, bench_site, seconds_until
-from tests.bench.shapes import INPUT, shape
+from tests.bench.shapes import INPUT, shape, small_burst
 from tests.lab.arc import PORT, ArcCe
 from tests.lab.pki import CA_FOLDER
 from tests.lab.site import QUICK
@@ -87,7 +87,7 @@ def bare_rate(jobs, credential):
 
 @shape
 def arc(manager, options):
-    jobs = max(options.jobs // 20, 1)
+    jobs = small_burst(options)
     credentials = {
         "token": ("scitokens_file", ArcCe.token_file),
         "proxy": ("x509userproxy", ArcCe.proxy_file),

@@ -8,7 +8,7 @@ from tests.bench import distance, measure
 from tests.bench.bare import bare_rate
 from tests.bench.figures import Figure, Limit
 from tests.bench.measure import bench_site
-from tests.bench.shapes import INPUT, shape
+from tests.bench.shapes import INPUT, shape, small_burst
 from tests.lab import knobs, secure_ce
 from tests.lab.issuer import serving_issuer
 from tests.lab.pki import write_secret
@@ -121,4 +121,4 @@ def credentials(manager, options):
 def distant(manager, options):
     ce = Pool("far", distance.CE_CONFIG, brisk=False)
     with distance.relay(ce.port, 0.1), ce, bench_site(manager, ces=[ce]) as site:
-        yield from burst_of("burst to a CE 100 ms away", site, max(options.jobs // 20, 1), at_once=12)
+        yield from burst_of("burst to a CE 100 ms away", site, small_burst(options), at_once=12)

@@ -18,6 +18,11 @@ def shape(function):
     return function
 
 
+def small_burst(options):
+    """For a CE that takes far longer over each job than a nearby schedd does."""
+    return max(options.jobs // 20, 1)
+
+
 def seconds_for_short_job(site):
     """From the start of condor_submit until the job is staged, and until its termination is logged."""
     started = time.monotonic()

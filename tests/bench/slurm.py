@@ -3,21 +3,23 @@
 import os
 import re
 import subprocess
+import time
 
 from gridmgr.backends.batch.blahp import escape
 from tests.bench import measure
 from tests.bench.figures import Figure, Limit
 from tests.bench.measure import bench_site, seconds_until
-from tests.bench.shapes import INPUT, shape
+from tests.bench.shapes import INPUT, shape, small_burst
 from tests.lab import processes
 from tests.lab.pool import new_folder
 from tests.lab.site import QUICK
 from tests.lab.slurm import Slurm
+from tests.lab.sshd import Sshd
 
-RATE = Figure("burst to Slurm", "jobs/s", 2)
 # Jobs wait in a closed partition, so Slurm spends its time on requests alone.
 EXTRA = f"{INPUT['extra']}\nbatch_queue = closed"
 BARE_WINDOW = 36  # enough to use up two cores; blahpd refuses more than 50 commands at once
+BARE_BLAHPD = ["chrt", "--batch", "0", "blahpd"]  # as gridmgr runs it
 BARE_JOB = (
     '[gridtype="slurm"; Queue="closed"; Iwd="{folder}"; Cmd="{folder}/job.sh"; Args="{number}"; '
     'Out="out.{number}"; Err="err.{number}"; TransferInput="data"; RequestMemory=100]'
@@ -29,8 +31,8 @@ def accepted(cluster):
     return (cluster.dir / "slurmctld.log").read_text().count("_slurm_rpc_submit_batch_job: JobId=")
 
 
-def requests_of_alice(cluster):
-    return int(re.search(r"alice .*count:(\d+)", cluster.run("sdiag"))[1])
+def requests_of(account, cluster):
+    return int(re.search(rf"{account} .*count:(\d+)", cluster.run("sdiag"))[1])
 
 
 def bare_rate(cluster, jobs):
@@ -38,7 +40,7 @@ def bare_rate(cluster, jobs):
     before, sent = accepted(cluster), 0
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen(
-        ["blahpd"], cwd=folder, **pipes, **processes.as_user("alice", os.environ)
+        BARE_BLAHPD, cwd=folder, **pipes, **processes.as_user("alice", os.environ)
     ) as blahpd:
 
         def send_more():
@@ -59,19 +61,30 @@ def bare_rate(cluster, jobs):
     return jobs / seconds
 
 
+def forward(manager, options, cluster, resource, account="alice", route=""):
+    jobs, burst = small_burst(options), Figure(f"burst to Slurm{route}", "jobs/s", 2)
+    with bench_site(manager, ces=0) as site:
+        job = {"extra": EXTRA, "files": INPUT["files"], "resource": resource}
+        site.submit(**job)
+        measure.wait_until_mirrored(site)
+        before = requests_of(account, cluster)
+        site.submit_many(jobs, **job)
+        yield burst, jobs / seconds_until(lambda: accepted(cluster) > jobs, "the burst is in Slurm", 0.05)
+        measure.wait_until_mirrored(site)
+        time.sleep(options.idle_seconds)  # polls that were put off count too
+        requests = requests_of(account, cluster) - before
+        yield Figure(f"requests that Slurm saw{route}", "per job"), requests / jobs
+    if manager == "gridmgr":
+        yield burst, Limit(bare_rate(cluster, jobs))
+
+
 @shape
 def slurm(manager, options):
-    jobs = max(options.jobs // 20, 1)
     with Slurm(as_packaged=True) as cluster:
-        with bench_site(manager, ces=0) as site:
-            job = {"extra": EXTRA, "files": INPUT["files"], "resource": cluster.resource}
-            site.submit(**job)
-            measure.wait_until_mirrored(site)
-            before = requests_of_alice(cluster)
-            site.submit_many(jobs, **job)
-            yield RATE, jobs / seconds_until(lambda: accepted(cluster) > jobs, "the burst is in Slurm", 0.05)
-            measure.wait_until_mirrored(site)
-            requests = requests_of_alice(cluster) - before
-            yield Figure("requests that Slurm saw, until all show as idle", "per job"), requests / jobs
-        if manager == "gridmgr":
-            yield RATE, Limit(bare_rate(cluster, jobs))
+        yield from forward(manager, options, cluster, cluster.resource)
+
+
+@shape
+def ssh(manager, options):
+    with Slurm(as_packaged=True) as cluster, Sshd() as sshd:
+        yield from forward(manager, options, cluster, sshd.resource, sshd.account, " over ssh")
