@@ -39,13 +39,13 @@ def run_core(control: socket.socket, listener: socket.socket, settings: Settings
 
 
 async def _run(link: Link, listener: socket.socket, settings: Settings, pulse: float) -> None:
-    pool = Pool(link, settings.max_workers)
+    pool = Pool(link, settings)
     core = Core(settings, pool)
     serving = False
 
     def reloaded(settings: Settings) -> None:
         logs.follow(settings)
-        pool.recycle(settings.max_workers)
+        pool.recycle(settings)
         core.reload(settings)
 
     async def report_progress() -> None:

@@ -20,6 +20,7 @@ from gridmgr.model.calls import Ping, PollChanges
 from gridmgr.model.failures import Cause, FailedError, Severity, WorkerLostError
 from gridmgr.model.host import DAEMON, Identity
 from gridmgr.model.remote import Resource
+from gridmgr.model.settings import Settings
 from gridmgr.process.frames import MAX_REPLY
 from gridmgr.process.messages import Adopt
 from gridmgr.process.pool import pool as pool_module
@@ -56,7 +57,7 @@ def daemon(cleanup, monkeypatch):
     monkeypatch.setattr("gridmgr.process.pool.worker.EXIT_WAIT", PATIENCE)  # for the news of how one died
 
     @asynccontextmanager
-    async def start(config="", *, owner=None, max_workers=200):
+    async def start(config="", *, owner=None, **settings):
         site = Site(config=config, ces=0, owner=owner)
         cleanup.callback(site.destroy)
         site.configure_manager("gridmgr")
@@ -65,9 +66,9 @@ def daemon(cleanup, monkeypatch):
             wait_until(lambda: not admin.connect_ex(str(site.socket)), site.log, interval=0.05)
             control = cleanup.enter_context(socket.socket(fileno=socket.recv_fds(admin, 1, 1)[1][0]))
         link = Link(control)
-        pool = Pool(link, max_workers)
+        pool = Pool(link, Settings(schedd_name="", queue_log="", state_dir="", admin_socket="", **settings))
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(link.run, lambda settings: pool.recycle(settings.max_workers))
+            tasks.start_soon(link.run, pool.recycle)
             await tasks.start(pool.run)
             yield Daemon(site, link, pool)
             tasks.cancel_scope.cancel()
@@ -258,6 +259,17 @@ async def test_workers_are_reused_within_an_identity_only_and_retire(daemon, mon
         monkeypatch.setattr(pool_module, "WARM_IDLE", 0)
         await running.do(ALICE, "pid")
         await eventually(lambda: not running.workers())
+
+
+async def test_the_worker_with_a_credentials_sessions_lasts_from_one_poll_to_the_next(daemon, monkeypatch):
+    monkeypatch.setattr(pool_module, "WARM_IDLE", 0)
+    monkeypatch.setattr(pool_module, "SURPLUS_IDLE", 0)
+    identity = Identity("alice", "one")
+    async with daemon(job_probe_intervals={"": 1, "arc": 3600}) as running:
+        warm = await running.do(identity, "pid")
+        surplus = await running.do(ALICE, "pid")
+        await eventually(lambda: gone(surplus))
+        assert await running.do(identity, "pid") == warm
 
 
 @asynccontextmanager

@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from gridmgr.model.failures import Cause, FailedError, Severity, WorkerLostError
 from gridmgr.model.host import DAEMON, Identity
+from gridmgr.model.settings import Settings
 from gridmgr.process.messages import RetireStock
 from gridmgr.process.pool.lane import Lane, Turn
 from gridmgr.process.pool.link import Link
@@ -24,7 +25,8 @@ BUSY_START_GAP = 0.15
 SWAMPED = 40
 SWAMPED_START_GAP = 1.0
 SURPLUS_IDLE = 2
-WARM_IDLE = 90  # longer than the usual gap between polls
+WARM_IDLE = 90  # or longer, where a worker would not last from one poll to the next
+POLL_SLACK = 30
 GROWN_TO_KEEP_WARM = 40 << 20
 GROWN_TO_REUSE = 300 << 20
 
@@ -43,12 +45,13 @@ class Pool:
 
     clock: Callable[[], float] = staticmethod(time.time)
 
-    def __init__(self, link: Link, max_workers: int) -> None:
+    def __init__(self, link: Link, settings: Settings) -> None:
         self.is_busy = Load().is_busy
         self._link = link
+        self._settings = settings
         self._daemon = Lane(10)
         self._owners = Lane(64, per_identity=4)
-        self._remote = Lane(max_workers)
+        self._remote = Lane(settings.max_workers)
         self._idle: dict[Identity, list[WorkerProcess]] = {}  # the most recently used last
         self._idle_since: dict[WorkerProcess, float] = {}
         self._reserved: dict[Turn, WorkerProcess] = {}
@@ -85,10 +88,11 @@ class Pool:
         if trouble := await self._link.ask(RetireStock, selection, user).answer():
             raise FailedError(Severity.BUSY, Cause.INTERNAL, f"Cannot stop a stock gridmanager: {trouble}")
 
-    def recycle(self, max_workers: int) -> None:
+    def recycle(self, settings: Settings) -> None:
         """Workers have the configuration that they were forked with."""
         self._generation += 1
-        self._remote.size = max_workers
+        self._settings = settings
+        self._remote.size = settings.max_workers
         for worker in list(self._idle_since):
             self._retire_idle(worker)
         self._admit(self._remote)
@@ -193,8 +197,11 @@ class Pool:
         self._tasks.start_soon(self._take_idle(worker).retire)
 
     def _sweep(self) -> None:
+        warm_idle = max(
+            [WARM_IDLE, *(gap + POLL_SLACK for gap in self._settings.job_probe_intervals.values())]
+        )
         for worker, since in list(self._idle_since.items()):
-            due = since + (WARM_IDLE if self._is_worth_keeping(worker) else SURPLUS_IDLE)
+            due = since + (warm_idle if self._is_worth_keeping(worker) else SURPLUS_IDLE)
             if due <= anyio.current_time():
                 self._retire_idle(worker)
             else:
