@@ -9,6 +9,7 @@ import anyio
 import structlog
 
 from gridmgr.core.runtime import Runtime
+from gridmgr.core.throttle import FEW_JOBS
 from gridmgr.lifecycle.messages import Withdrawn
 from gridmgr.model.failures import Cause, FailedError, Failure, Severity, WorkerLostError
 
@@ -19,7 +20,6 @@ STRIKES = 3
 SLOW_BATCH = 1.0  # after this long, jobs that wait get a batch of their own
 ABORT_AFTER = 2.0  # most transfers end sooner, and so spare their worker
 PAUSE_AFTER_LOSS = 0.2
-FEW_JOBS = 10  # so many never wait for the throttle
 PROMPT_BATCHES = 5  # of a few jobs each, before a trickle has to gather
 TRICKLE_GAP = 2.0
 
@@ -138,11 +138,11 @@ class Lane(Generic[Subject]):
             while self.waiting:
                 if self._gathers and len(self.waiting) <= FEW_JOBS:
                     await self._fill(self._trickle_until - (PROMPT_BATCHES - 1) * TRICKLE_GAP)
-                if self._user and len(self.waiting) > FEW_JOBS:
-                    await self._throttle.wait(self._user)
+                if self._user:
+                    await self._throttle.wait(self._user, len(self.waiting))
                 size = await self._gate(self.size) if self._gate else self.size
                 if batch := self._take(size):
-                    if len(batch) <= FEW_JOBS and not self.waiting:
+                    if self._gathers and len(batch) <= FEW_JOBS and not self.waiting:
                         self._count_trickle()
                     await self._run(batch)
         finally:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import anyio
 
 FREE_PLACES = 8
+FEW_JOBS = 10
 LONGEST_TURN = 2.0  # first in line: dead CEs, or batches that never wait, may keep every place taken
 COUNTS_FOR = 30.0  # one that lasts longer is waiting for its CE
 RECHECK = 0.05
@@ -17,9 +18,9 @@ class Throttle:
         self._under_way: list[tuple[float, str | None]] = []  # each batch's start and user
         self._line = anyio.Lock(fast_acquire=True)
 
-    async def wait(self, user: str | None) -> None:
-        """A user with no batch under way never waits. The caller counts its own before it next awaits."""
-        if user not in self._users():
+    async def wait(self, user: str | None, jobs: int) -> None:
+        """A few jobs never wait, nor a user's only batch. The caller counts its own before it next awaits."""
+        if jobs <= FEW_JOBS or user not in self._users():
             return
         async with self._line:
             with anyio.move_on_after(LONGEST_TURN):

@@ -4,8 +4,10 @@ import anyio
 import pytest
 
 from gridmgr.core import throttle
-from gridmgr.core.throttle import FREE_PLACES, Throttle
+from gridmgr.core.throttle import FEW_JOBS, FREE_PLACES, Throttle
 from tests.lab.waiting import PATIENCE
+
+MANY = FEW_JOBS + 1
 
 
 @pytest.fixture(autouse=True)
@@ -26,30 +28,31 @@ async def test_a_busy_host_makes_further_batches_wait_until_one_ends():
     with fill(gate, FREE_PLACES - 1):
         async with anyio.create_task_group() as group:
             with fill(gate, 1):
-                group.start_soon(gate.wait, "alice")
+                group.start_soon(gate.wait, "alice", MANY)
                 await anyio.wait_all_tasks_blocked()
                 assert gate._line.locked()
         assert not gate._line.locked()
 
 
 @pytest.mark.parametrize(
-    ("busy", "user", "expired", "expected"),
+    ("busy", "user", "jobs", "expired", "expected"),
     [
-        (True, "alice", None, True),
-        (False, "alice", None, False),
-        (True, "bob", None, False),
-        (True, "alice", "COUNTS_FOR", False),
+        (True, "alice", MANY, None, True),
+        (False, "alice", MANY, None, False),
+        (True, "bob", MANY, None, False),
+        (True, "alice", FEW_JOBS, None, False),
+        (True, "alice", MANY, "COUNTS_FOR", False),
     ],
 )
-async def test_idle_processors_another_user_and_stuck_batches_pass(
-    monkeypatch, busy, user, expired, expected
+async def test_idle_processors_another_user_a_few_jobs_and_stuck_batches_pass(
+    monkeypatch, busy, user, jobs, expired, expected
 ):
     if expired:
         monkeypatch.setattr(throttle, expired, 0)
     gate = Throttle(lambda: busy)
     with fill(gate, FREE_PLACES):
         async with anyio.create_task_group() as group:
-            group.start_soon(gate.wait, user)
+            group.start_soon(gate.wait, user, jobs)
             await anyio.wait_all_tasks_blocked()
             assert gate._line.locked() == expected
             group.cancel_scope.cancel()
@@ -67,7 +70,7 @@ async def test_batches_that_never_wait_cannot_starve_one_that_does(monkeypatch):
     with fill(gate, FREE_PLACES), anyio.fail_after(PATIENCE):
         async with anyio.create_task_group() as group:
             group.start_soon(send_small_batches)
-            await gate.wait("alice")
+            await gate.wait("alice", MANY)
             group.cancel_scope.cancel()
 
 
@@ -76,6 +79,6 @@ async def test_a_user_stops_waiting_when_their_last_batch_ends():
     with fill(gate, FREE_PLACES), anyio.fail_after(PATIENCE):
         async with anyio.create_task_group() as group:
             with gate.counting("bob"):
-                group.start_soon(gate.wait, "bob")
+                group.start_soon(gate.wait, "bob", MANY)
                 await anyio.wait_all_tasks_blocked()
                 assert gate._line.locked()

@@ -8,6 +8,7 @@ from gridmgr.core.endpoints.link import Link
 from gridmgr.core.jobs.task import JobTask
 from gridmgr.core.lanes import Request
 from gridmgr.lifecycle.job import State
+from gridmgr.lifecycle.moves import SENDING
 from gridmgr.model.ads import pack_all
 from gridmgr.model.calls import StageIn, Submit
 from gridmgr.model.remote import Accepted, Parcel
@@ -17,7 +18,6 @@ MOST_BATCHES = 16  # whatever a worker says
 BATCH_SECONDS = 10
 SMALLEST_BATCH = 10
 FIRST_BATCH = 25  # until the CE's pace is known
-_BEFORE_STAGING = (State.GM_SUBMIT, State.GM_SUBMIT_SAVE, State.GM_STAGE_IN)
 # A job's input counts for this fraction of its size, which makes a batch 256 MB at most.
 INPUT_WEIGHT = 16
 
@@ -68,7 +68,7 @@ class Forwarder:
         return request
 
     def moved(self, task: JobTask) -> None:
-        if task.job.state not in _BEFORE_STAGING and (gathering := self._awaited.pop(task, None)):
+        if task.job.state not in SENDING and (gathering := self._awaited.pop(task, None)):
             gathering.count_in()
 
     async def _send_timed(self, batch: list[Request[JobTask]]) -> None:

@@ -10,7 +10,7 @@ import structlog
 from gridmgr.core.endpoints.link import Link
 from gridmgr.core.endpoints.vetting import vet
 from gridmgr.core.jobs.task import JobTask
-from gridmgr.core.lanes import FEW_JOBS, Request
+from gridmgr.core.lanes import Request
 from gridmgr.core.queue.scribe import Scribe
 from gridmgr.core.runtime import Bell
 from gridmgr.lifecycle.job import Job, State
@@ -159,8 +159,8 @@ class Poller:
 
     async def _poll_changes(self) -> None:
         throttle, user = self._link.runtime.throttles[self._lane.name], self._link.identity.user
-        if len(self._watched) > FEW_JOBS:
-            await throttle.wait(user)  # or a slow CE would gather a worker for each of its endpoints
+        # Or a slow CE would gather a worker for each of its endpoints.
+        await throttle.wait(user, len(self._watched))
         try:
             with throttle.counting(user):
                 async with self._turn:
