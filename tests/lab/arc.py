@@ -2,17 +2,22 @@
 
 import fcntl
 import json
+import os
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import zlib
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import jwt
 import psutil
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.backends.arc.mock_ce import MockCe, as_json
 from tests.lab import processes
 from tests.lab.issuer import Issuer
 from tests.lab.pki import HOUR, write_secret
@@ -21,10 +26,12 @@ from tests.lab.waiting import wait_until
 
 PORT = 8443
 SCRIPTS = Path("/usr/share/arc")
+ARC6_USR = Path("/opt/lab/arc6/usr")
 SERVICES = ("arc-arex-start", "arc-arex-ws-start")  # the job manager, and the REST interface
 CONFIG = """\
 [common]
 hostname = localhost
+{blocks}
 [authgroup:lab]
 file = {dir}/subjects
 authtokens = * {issuer} * * *
@@ -79,8 +86,7 @@ EDITS = {
 }
 
 
-def _edit_script(name, pattern, replacement):
-    script = SCRIPTS / name
+def _edit_script(script, pattern, replacement):
     script.write_text(re.sub(pattern, replacement, script.read_text(), flags=re.MULTILINE))
 
 
@@ -90,10 +96,13 @@ class ArcCe:
     endpoint = f"localhost:{PORT}"
     resource = f"arc {endpoint}"
     users = ("alice", "bob")
+    newest_interface = "1.1"
+    _blocks = _mark_prefix = ""
+    _wrapper = ()
 
-    def __init__(self, authority, arex="", info_seconds=2):
+    def __init__(self, authority, arex="", info_seconds=2, issuer=None):
         self.authority = authority
-        self.issuer = Issuer("https://localhost/arc/testjwt/lab")
+        self.issuer = issuer or Issuer("https://localhost/arc/testjwt/lab")
         self.dir = new_folder(prefix="arc")
         self.services = []
         self._configure(arex, info_seconds)
@@ -106,7 +115,9 @@ class ArcCe:
 
     def _configure(self, arex, info_seconds):
         shutil.rmtree("/etc/arc.conf.d", ignore_errors=True)
-        config = CONFIG.format(dir=self.dir, port=PORT, issuer=self.issuer.url, arex=arex)
+        config = CONFIG.format(
+            dir=self.dir, port=PORT, issuer=self.issuer.url, arex=arex, blocks=self._blocks
+        )
         Path("/etc/arc.conf").write_text(config)
         (self.dir / "subjects").write_text("".join(f'"{self.authority.user(u).dn}"\n' for u in self.users))
         for name in ("ENV/LAB", "APPS/PILOT"):
@@ -123,18 +134,23 @@ class ArcCe:
         # Else ARC spends minutes of CPU on parameters of its own.
         group = ["-genparam", "-algorithm", "DH", "-pkeyopt", "group:ffdhe2048"]
         subprocess.run(["openssl", "genpkey", *group, "-out", self.dir / "control/dhparam.pem"], check=True)
+        scripts = self._scripts()
         for name, edits in EDITS.items():
             for edit in edits:
-                _edit_script(name, *edit)
+                _edit_script(scripts / name, *edit)
         period = f"<arex:InfoproviderWakeupPeriod>{info_seconds * 10}</arex:InfoproviderWakeupPeriod>"
-        _edit_script(SERVICES[0], r"(</arex:gmconfig>).*", rf"\1{period}")
+        _edit_script(scripts / SERVICES[0], r"(</arex:gmconfig>).*", rf"\1{period}")
+
+    def _scripts(self):
+        return SCRIPTS
 
     def start(self):
         env = {"PATH": "/usr/sbin:/usr/bin", processes.MARK: str(self.dir)}
         with open(self.dir / "services.log", "a") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.services = [
-                subprocess.Popen([SCRIPTS / name, "-f"], env=env, **streams) for name in SERVICES
+                subprocess.Popen([*self._wrapper, SCRIPTS / name, "-f"], env=env, **streams)
+                for name in SERVICES
             ]
 
         def listens():
@@ -191,12 +207,14 @@ class ArcCe:
 
         It is None for a moment: ARC deletes the state from one folder before it writes it to the next.
         """
-        descriptions = self.dir.glob("control/jobs/*/*/*/*/description")
-        states = dict.fromkeys("".join(path.parts[-5:-1]) for path in descriptions)
+        states = dict.fromkeys(self._ids())
         for status in self.dir.glob("control/*/*.status"):
             with suppress(FileNotFoundError):
-                states[status.stem] = status.read_text().strip()
+                states[status.stem.removeprefix("job.")] = status.read_text().strip()
         return states
+
+    def _ids(self):
+        return ["".join(path.parts[-5:-1]) for path in self.dir.glob("control/jobs/*/*/*/*/description")]
 
     def session(self, job):
         """The job's folder at the CE. `job` is an ARC id or a whole GridJobId, here and below."""
@@ -210,7 +228,10 @@ class ArcCe:
         with open(self.control_file(job, "local")) as file:
             fcntl.lockf(file, fcntl.LOCK_SH)  # ARC rewrites it in place, under a lock
             local = file.read()
-        return self._spread("delegations", re.search("^delegationid=(.+)", local, re.MULTILINE)[1])
+        return self._spread("delegations", self._stored_as(re.search("(?m)^delegationid=(.+)", local)[1]))
+
+    def _stored_as(self, delegation):
+        return delegation
 
     def _spread(self, folder, name):
         return self.dir.joinpath("control", folder, *re.findall("...", name[:9]), name[9:])
@@ -223,7 +244,7 @@ class ArcCe:
         ids = [job.split()[-1] for job in jobs]
         for arc_id in ids:
             for mark in ("cancel", "clean"):
-                (self.dir / f"control/accepting/{arc_id}.{mark}").touch()
+                (self.dir / f"control/accepting/{self._mark_prefix}{arc_id}.{mark}").touch()
         wait_until(lambda: not self.jobs().keys() & ids, lambda: f"ARC drops {ids}, but has {self.jobs()}")
 
     def proxy_file(self, user="alice", lifetime=12 * HOUR):
@@ -237,8 +258,63 @@ class ArcCe:
         return write_secret(new_folder(user, prefix="credential") / "credential", content, user)
 
 
+class RsaIssuer(Issuer):
+    """ARC 6 cannot read EC keys."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self._rsa = rsa.generate_private_key(65537, 2048)
+
+    def token(self, *arguments, **claims):
+        payload = jwt.decode(super().token(*arguments, **claims), options={"verify_signature": False})
+        return jwt.encode(payload, jwt.Key.load(self._rsa, "RS256"), "RS256", headers={"kid": "lab"})
+
+    @property
+    def keys(self):
+        key = jwt.algorithms.RSAAlgorithm.to_jwk(self._rsa.public_key(), as_dict=True)
+        return {"keys": [key | {"kid": "lab"}]}
+
+
+class Arc6Ce(ArcCe):
+    """ARC 6.17, which with its jobs sees Debian 12's /usr. It asks the token's issuer at each request."""
+
+    newest_interface = "1.0"
+    _blocks = "[authtokens]"
+    _mark_prefix = "job."
+
+    def __init__(self, authority):
+        if not ARC6_USR.exists():
+            pytest.skip("needs ARC 6: `make test LAB_DEBIAN=1` has it")
+        self._keys = MockCe(write_secret(new_folder() / "issuer", authority.host().pem))
+        issuer = RsaIssuer(f"https://localhost:{self._keys.server_port}")
+        self._keys.on("/openid-configuration$", as_json(issuer.metadata))
+        self._keys.on("/keys$", as_json(issuer.keys))
+        super().__init__(authority, issuer=issuer)
+        # A short job ends before this version looks out for it.
+        _edit_script(self.dir / "scripts/scan-fork-job", "seq 30", "seq 3")
+        mounts = f"mount --bind {self.dir}/scripts {ARC6_USR}/share/arc; mount --rbind {ARC6_USR} /usr"
+        self._wrapper = ("unshare", "--mount", "sh", "-ec", f'{mounts}; exec "$0" "$@"')
+
+    def __exit__(self, *_):
+        super().__exit__()
+        self._keys.__exit__()
+
+    def _scripts(self):
+        return shutil.copytree(ARC6_USR / "share/arc", self.dir / "scripts", symlinks=True)
+
+    def _ids(self):
+        return [path.name.split(".")[1] for path in self.dir.glob("control/job.*.description")]
+
+    def control_file(self, job, name):
+        return self.dir / f"control/job.{job.split()[-1]}.{name}"
+
+    def _stored_as(self, delegation):
+        with closing(sqlite3.connect(self.dir / "control/delegations/list")) as index:
+            return index.execute("SELECT uid FROM rec WHERE id = ?", [delegation]).fetchone()[0]
+
+
 @pytest.fixture(scope="module")
 def arc(pki):
     """An ARC CE that a module's tests share: leave it running. Even idle, it costs CPU."""
-    with ArcCe(pki) as ce:
+    with (Arc6Ce if os.environ.get("LAB_ARC") == "6" else ArcCe)(pki) as ce:
         yield ce

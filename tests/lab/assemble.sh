@@ -1,8 +1,8 @@
 #!/bin/bash
 # Process 1 of a lab: puts its file system together, then runs the command. Started by enter.py.
 set -euo pipefail
-base=$1 packages=$2 old=$3 spare=$4 checkout=$5 disk=$6 add_users=$7
-shift 7
+base=$1 packages=$2 old=$3 arc6=$4 spare=$5 checkout=$6 disk=$7 add_users=$8
+shift 8
 umask 022
 owner=$(stat -c %u:%g "$checkout")
 
@@ -14,13 +14,14 @@ mount --bind -o ro "$base" base
 mount -t overlay -o lowerdir=base,upperdir=upper,workdir=work overlay root
 cd root
 
-mkdir -p opt/lab/{base,packages,old,spare,host} project lab
+mkdir -p opt/lab/{base,packages,old,arc6,spare,host} project lab
 mount --bind -o ro ../base opt/lab/base
 mount --bind -o ro "$packages" opt/lab/packages
 if [ -d "$old/usr" ]; then
   mount --bind -o ro "$old" opt/lab/old
   # The older HTCondor needs only its own two libraries, whose names carry its version.
   ln -sr opt/lab/old/usr/lib/lib{classad.so.,condor_utils_}* usr/lib/
+  mount --bind -o ro "$arc6" opt/lab/arc6
 fi
 unfit=(! -type l '(' ! -perm -o=r -o ! -user root -o -perm /o=w -o -perm /g=w ! -group root ')')
 if [ -z "$(find "$checkout" -maxdepth 0 '(' ! -perm -o=x -o "${unfit[@]}" ')'; find "$checkout"/{gridmgr,config} "${unfit[@]}")" ]; then

@@ -27,6 +27,7 @@ DEBIAN_PACKAGES = {
         *("ca-certificates", "curl", "iproute2", "mount", "openssl", "procps", "strace", "util-linux-extra"),
     ],
     "trixie": ["condor"],
+    "bookworm": ["nordugrid-arc-arex", "procps"],
 }
 
 
@@ -112,7 +113,7 @@ def debian_root(suite):
         # No `apt-get update`: debootstrap's index is fresh, and apt refuses a mirror's expired copy.
         install = "apt-get install -y --no-install-recommends -o Dpkg::Options::=--force-unsafe-io"
         script = f"{install} {' '.join(packages)}; apt-get clean; {add_users_script()}"
-        step(f"{suite} 2/2: installing HTCondor and its neighbours", *in_root(root, script))
+        step(f"{suite} 2/2: installing {packages[0]} and its neighbours", *in_root(root, script))
 
     return cached(suite, (packages, USERS), build)
 

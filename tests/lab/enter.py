@@ -26,9 +26,9 @@ def inside():
 
 
 def prepare():
-    """The base root, its Python packages, the root with the older HTCondor, and a spare mount point."""
+    """The base root, its Python packages, the roots with older HTCondor and ARC, and a spare mount point."""
     if inside():
-        return [PARTS / name for name in ("base", "packages", "old", "spare")]
+        return [PARTS / name for name in ("base", "packages", "old", "arc6", "spare")]
     if os.geteuid():
         sys.exit("lab: needs root, for its namespaces and test users. Try again with sudo.")
     os.umask(0o022)
@@ -40,9 +40,15 @@ def prepare():
         cache.apt_install("util-linux-extra")
     if shutil.which("condor_master") and not os.environ.get("LAB_DEBIAN"):
         cache.say("using this machine's HTCondor, in a throw-away view of this machine")
-        return [Path("/"), cache.python_packages(Path("/")), spare, spare]
+        return [Path("/"), cache.python_packages(Path("/")), spare, spare, spare]
     base = cache.debian_root("forky")
-    return [base, cache.python_packages(base), cache.debian_root("trixie"), spare]
+    return [
+        base,
+        cache.python_packages(base),
+        cache.debian_root("trixie"),
+        cache.debian_root("bookworm"),
+        spare,
+    ]
 
 
 def environment():

@@ -21,6 +21,7 @@ CONNECT_SECONDS = 15.0
 CALL_SECONDS = 120.0  # for a whole request; in a transfer, for each CHUNK
 CHUNK = 256 << 10
 LARGEST_REPLY = 16 << 20
+CUT = "the connection was cut"  # httpx has no words for it
 NO_CREDENTIALS = Failure(Severity.FINAL, Cause.CREDENTIAL, "ARC job has no credentials")
 
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "identity", "User-Agent": "gridmgr"}
@@ -107,7 +108,7 @@ class Connection:
         except (TimeoutError, httpx.TimeoutException) as error:
             raise unreachable(f"{call} timed out") from error
         except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
-            detail = self._veiled(str(error).encode()).decode()[:500] or type(error).__name__
+            detail = self._veiled(str(error).encode()).decode()[:500] or CUT
             if "_ALERT_" in detail and not self._access.token:
                 raise self._refused(detail) from error
             raise unreachable(f"{call} failed: {detail}") from error
@@ -168,10 +169,11 @@ def _tls_context(proxy: Path | None) -> ssl.SSLContext:
     # Not create_default_context: from Python 3.13 its strict checks refuse several grid CAs.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.set_default_verify_paths()
-    folder = htcondor2.param.get("GAHP_SSL_CADIR") or os.environ.get("X509_CERT_DIR") or GRID_CA_FOLDER
-    bundle = htcondor2.param.get("GAHP_SSL_CAFILE") or None
+    context.load_verify_locations(capath=os.environ.get("X509_CERT_DIR") or GRID_CA_FOLDER)
+    bundle, folder = (htcondor2.param.get(knob) or None for knob in ("GAHP_SSL_CAFILE", "GAHP_SSL_CADIR"))
     try:
-        context.load_verify_locations(bundle, folder)
+        if bundle or folder:  # in addition: a site may have set them for its cloud jobs
+            context.load_verify_locations(bundle, folder)
     except OSError as error:
         raise unreachable(f"Cannot read GAHP_SSL_CAFILE {bundle}: {error}") from error
     if proxy:

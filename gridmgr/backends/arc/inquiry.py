@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from gridmgr.backends.arc import status
 from gridmgr.backends.arc.address import arc_id
+from gridmgr.backends.arc.connection import CUT
 from gridmgr.backends.arc.rest import Jobs, listed
 from gridmgr.backends.examination import Step, by_error, reach
 from gridmgr.model.failures import Failure
@@ -34,7 +35,7 @@ _STEPS = (
     ),
     Step(
         "authentication",
-        "_ALERT_|HTTP 401",
+        f"_ALERT_|HTTP 401|{CUT}",  # ARC 6 hangs up so fast that its TLS alert may be lost
         "the CE takes the credential",
         "Check that the credential is current, and that the CE trusts its CA or issuer.",
     ),

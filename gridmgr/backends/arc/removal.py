@@ -16,6 +16,7 @@ from gridmgr.model.failures import Cause, Failure, Severity
 
 KEEP_PROOF_SECONDS = 30 * 86400
 KILL_WAITS = (0.0, 0.25, 1.0)  # ARC acts on a kill a moment after it answers
+LATE_SECONDS = 3.0  # the longest that ARC is given to make the next copy of a submit that was cut short
 
 _UPLOAD_LINE = re.compile(rb"^((?:\\.|[^\\ \n])+) *$", re.MULTILINE)  # a name, with no source after it
 _FAILED_EARLY = re.compile(rb"^failedstate=(ACCEPTED|PREPARING)$", re.MULTILINE)
@@ -50,9 +51,18 @@ class Finder:
         self._names: dict[str, str | None] = {}  # of the last listing's jobs: a restart asks many times
 
     async def find(self, tags: Collection[str]) -> dict[str, list[str]]:
+        """Looks again for as long as that finds more.
+
+        ARC goes on making a request's jobs, one by one, after its client has gone. And a listing leaves
+        out a job whose state ARC is just moving to another folder.
+        """
         found = await self._look_for(tags)
-        # A listing leaves out a job whose state ARC is just moving to another folder.
-        return found | await self._look_for([tag for tag in tags if not found[tag]])
+        while missing := [tag for tag in tags if not found[tag]]:
+            await asyncio.sleep(LATE_SECONDS)
+            found |= await self._look_for(missing)
+            if not any(found[tag] for tag in missing):
+                break
+        return found
 
     async def _look_for(self, tags: Collection[str]) -> dict[str, list[str]]:
         if not tags:

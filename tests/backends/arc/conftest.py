@@ -2,6 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from gridmgr.backends.arc import removal
 from tests.backends.arc.jobs import make_job, open_backend, with_id
 from tests.backends.arc.mock_ce import MockCe
 from tests.lab.pki import write_secret
@@ -29,8 +30,9 @@ def mock(make_mock):
 
 
 @pytest.fixture
-def client(mock, tmp_path):
+def client(mock, tmp_path, monkeypatch):
     """A back end for the mock CE, with a token."""
+    monkeypatch.setattr(removal, "LATE_SECONDS", 0)
     token = write_secret(tmp_path / "token", "s3cret\n")
     with closing(open_backend(mock.resource, tmp_path, token=token)) as backend:
         yield backend

@@ -30,6 +30,7 @@ from tests.backends.arc.jobs import (
 from tests.backends.arc.mock_ce import Reply
 from tests.backends.jobs import folder_of
 from tests.failures import failure_of
+from tests.lab.arc import Arc6Ce
 from tests.lab.pki import CA_FOLDER, HOUR, Authority, write_secret
 from tests.lab.processes import select
 from tests.lab.waiting import wait_until
@@ -243,6 +244,18 @@ def test_a_copy_whose_id_was_lost_is_cancelled_by_its_tag(arc, backend, tmp_path
     backend.cancel([other.handle])
 
 
+def test_copies_that_the_ce_makes_after_their_submit_was_given_up_are_cancelled(
+    arc, backend, tmp_path, monkeypatch
+):
+    jobs, others = [make_job(tmp_path) for _ in range(50)], arc.jobs().keys()
+    backend.ping()
+    with arc.frozen(), monkeypatch.context() as patch:
+        patch.setattr(connection, "CALL_SECONDS", 1)
+        assert failure_of(lambda: backend.submit(jobs)).reason == "ARC_JOB_NEW timed out"
+    assert backend.cancel([job.handle for job in jobs]) == [Done()] * 50
+    wait_until(lambda: arc.jobs().keys() <= others, lambda: f"nothing is left, but there is {arc.jobs()}")
+
+
 def test_cancel_and_suspend_leave_nothing_in_any_phase(arc, backend, tmp_path):
     running, held, ended = start(
         backend, *(make_job(tmp_path, s) for s in ("exec sleep 3601", SLEEP, "true"))
@@ -304,6 +317,8 @@ def test_a_refused_credential_is_an_outage_that_names_it_until_it_is_renewed(arc
     strangers = [connect(proxy=arc.proxy_file("vo01")), connect(proxy=foreign)]
     for backend, kind in zip([by_token, by_proxy, *strangers], ["token", *["proxy"] * 3], strict=True):
         failure = failure_of(backend.ping)
+        while isinstance(arc, Arc6Ce) and failure.reason.endswith(connection.CUT):  # its alert was lost
+            failure = failure_of(backend.ping)
         assert (failure.severity, failure.cause) == (Severity.OUTAGE, Cause.CREDENTIAL_REFUSED), failure
         assert kind in failure.reason
     write_secret(token, arc.issuer.token())
@@ -320,7 +335,8 @@ def test_an_examination_stops_at_the_step_that_fails(arc, connect, monkeypatch):
 
     assert last(connect()) == ("authorisation", True)
     assert last(connect(proxy=arc.proxy_file("vo01"))) == ("authorisation", False)
-    assert last(connect(proxy=arc.proxy_file(lifetime=-HOUR))) == ("authentication", False)
+    expired = connect(proxy=arc.proxy_file(lifetime=-HOUR))
+    assert {last(expired) for _ in range(20)} == {("authentication", False)}  # with ARC 6, each is a race
     assert last(connect(f"{arc.resource}/elsewhere")) == ("interface", False)
     assert last(connect(token=None)) == ("credential", False)
     monkeypatch.setenv("X509_CERT_DIR", str(arc.dir))
@@ -340,9 +356,9 @@ def test_another_identity_cannot_see_or_cancel_a_copy(arc, connect, tmp_path):
     finish(ours, job)
 
 
-@pytest.mark.parametrize("path", ["", "/arex", "/arex/", "/arex/rest/1.0", "/arex/rest/1.1"])
+@pytest.mark.parametrize("path", ["", "/arex", "/arex/", "/arex/rest/1.0", "/arex/rest/{newest}"])
 def test_each_form_of_url_reaches_the_ce(arc, connect, tmp_path, path):
-    resource = f"arc https://{arc.endpoint}{path}"
+    resource = f"arc https://{arc.endpoint}{path.format(newest=arc.newest_interface)}"
     backend = connect(resource)
     (job,) = submit(backend, make_job(tmp_path, resource=resource))
     assert job.handle.remote_id.rpartition(" ")[0] == resource

@@ -228,6 +228,22 @@ def test_a_copy_with_no_id_is_cancelled_though_one_listing_misses_it(mock, clien
     assert [request.ids for request in mock.seen("action=kill")] == [["j1"]]
 
 
+def test_the_search_for_copies_goes_on_while_the_ce_is_making_them(mock, client, mock_job):
+    jobs = {f"j{number}": mock_job() for number in range(4)}
+    never_made, made = mock_job(), (list(jobs)[:count] for count in itertools.count())
+
+    def named(job):
+        activity = {"Name": adl.job_name(jobs[job].handle.tag), "SubmissionTime": "2026-01-01T00:00:00Z"}
+        return item(job, info_document={"ComputingActivity": activity})
+
+    mock.on(r"GET jobs\?state", lambda _: as_json([item(job) for job in next(made)]))
+    mock.on("action=info", lambda request: as_json([named(job) for job in request.ids]))
+    mock.on("action=(kill|clean)", for_each(202))
+    assert client.cancel([job.handle for job in (*jobs.values(), never_made)]) == [Done()] * 5
+    assert [request.ids for request in mock.seen("action=kill")] == [list(jobs)]
+    assert len(mock.seen("GET jobs")) == 6
+
+
 def test_only_a_real_requeue_looks_like_an_eviction(status_of):
     seen = [status_of(state, PROVISIONAL) for state in ("RUNNING", "FINISHING")]
     seen += map(status_of, ["QUEUING", "RUNNING", "OTHER", "SUBMITTING", "KILLING", "QUEUING"])
@@ -281,6 +297,18 @@ def test_a_ce_with_a_strange_certificate_gets_no_credential(make_mock, authority
         with closing(open_backend(stranger.resource, tmp_path, token=token)) as backend:
             assert "CERTIFICATE_VERIFY_FAILED" in failure_of(backend.ping).reason
         assert not stranger.requests
+
+
+def test_gahp_ssl_cadir_adds_to_the_grid_ca_folder(mock, make_mock, tmp_path, monkeypatch):
+    other, token = Authority("Other CA"), write_secret(tmp_path / "token", "s3cret")
+    folder = other.write_ca_folder(tmp_path / "other").parent
+    monkeypatch.setattr(connection.htcondor2, "param", {"GAHP_SSL_CADIR": str(folder)})
+    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):  # a lab's own store may have the first CA
+        monkeypatch.setenv(variable, "/dev/null")
+    for ce in (mock, make_mock(write_secret(tmp_path / "host", other.host().pem))):
+        with closing(open_backend(ce.resource, tmp_path, token=token)) as backend:
+            backend.ping()
+        assert len(ce.requests) == 1
 
 
 def test_a_malformed_token_is_neither_sent_nor_shown(mock, client, tmp_path):
