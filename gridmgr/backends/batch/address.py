@@ -14,7 +14,7 @@ from gridmgr.model.remote import Handle, Resource, Target
 # A call ends when its slowest submit does, and a removal waits for its call.
 BATCH_SIZE = 50
 # These reach a shell, here or in blahp's scripts.
-BLAHP_ID = re.compile(r"[a-z]+/[\w./@:\[\]-]{1,200}")  # Flux's begin with ƒ
+BLAHP_ID = re.compile(r"[a-z][a-z0-9_]{0,30}/[\w./@:\[\]-]{1,200}")  # Flux's begin with ƒ
 _LRMS = re.compile(r"[a-z][a-z0-9_]{0,30}")
 _SANDBOX = re.compile(r"[A-Za-z0-9_.\[\]=+-]{1,230}")
 _PROGRAM = re.compile(r"[A-Za-z0-9_./~${}@:=+-]+")

@@ -1,5 +1,6 @@
 """The back end for `grid_resource = batch ...`."""
 
+import re
 import shlex
 import time
 from collections.abc import Iterator, Sequence
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from gridmgr.backends.batch import address, description, inquiry, layout, status
 from gridmgr.backends.batch.address import CopyId, copy_id
 from gridmgr.backends.batch.blahp import Blahp
+from gridmgr.backends.batch.exits import Exits
 from gridmgr.backends.batch.files import Files, LocalFiles, SshFiles
 from gridmgr.backends.batch.host import Host, LocalHost, SshHost
 from gridmgr.backends.batch.journal import Journal
@@ -22,6 +24,7 @@ from gridmgr.model.inquiry import Check, Testimony
 from gridmgr.model.remote import Accepted, Changes, Done, Handle, Missing, RemoteStatus, Resource, Target
 
 _STOPPING = Failure(Severity.BUSY, Cause.REFUSED, "the batch system is still stopping the job")
+_UNKNOWN_JOB = re.compile(r"No matching job found|Job has already finished")  # bkill's words
 _LOOKS_AFTER_CANCEL = (0.1, 0.4, 1.0)  # seconds before each
 
 
@@ -37,7 +40,9 @@ class BatchBackend:
         self._journal = Journal(folder / "submits", login.name if login else "this host")
         self._slurm = Slurm(self._host) if lrms == "slurm" else None
         self._named = lrms == "slurm" and self._host.is_plain
-        self._observer = status.Observer(self._blahp, self._slurm, self._journal)
+        self._observer = status.Observer(
+            self._blahp, self._slurm, self._journal, Exits(self._host, self._journal)
+        )
         self._search = Search(self._host, self._slurm, self._journal)
 
     @staticmethod
@@ -156,12 +161,18 @@ class BatchBackend:
         if not copies:
             return {}
         replies = self._blahp.ask_all([("BLAH_JOB_CANCEL", copy.blahp) for copy in copies])
-        refused = {copy: reply for copy, reply in zip(copies, replies, strict=True) if reply.code}
+        refused = {
+            copy: reply
+            for copy, reply in zip(copies, replies, strict=True)
+            if reply.code and not _UNKNOWN_JOB.search(reply.message)
+        }
+        if refused:
+            self._blahp.ping()  # a status may come from a cache
         # Some systems refuse to cancel a job that has ended.
         troubles = {
             copy.sandbox: Failure(Severity.RETRY, Cause.REFUSED, refused[copy].message)
             for copy, seen in zip(refused, self._observer.statuses(list(refused)), strict=True)
-            if status.is_active(seen) or isinstance(seen, Failure)
+            if status.is_queued(seen) or isinstance(seen, Failure)
         }
         # A dying wrapper deletes the folder that the job's next copy would run in.
         dying = [copy for copy in copies if copy not in refused]
@@ -176,7 +187,7 @@ class BatchBackend:
         self._blahp.connect()
         beside = [path for copy in copies for path in self._leftovers(copy)]
         script = f"printf '%s\\0' {shlex.join(beside)} | xargs -0 rm -rf --\n" if beside else ""
-        outcome = self._host.run(script + self._files.removal(copies))
+        outcome = self._host.run(script + _home_removal(copies) + self._files.removal(copies))
         stuck = Failure(Severity.RETRY, Cause.REFUSED, f"Failed to remove the sandbox: {outcome.errors}")
         return dict.fromkeys((copy for copy in copies if copy.sandbox in outcome.lines), stuck)
 
@@ -187,6 +198,14 @@ class BatchBackend:
         link = layout.proxy_link(attempt.folder, copy)
         run_folder = f"{attempt.folder}/{copy.job_directory}"
         return [link, f"{link}.lmt", layout.exit_record(attempt.folder, copy), run_folder]
+
+
+def _home_removal(copies: list[CopyId]) -> str:
+    """For what a killed wrapper leaves in the home folder, where PBS, LSF and SGE start it."""
+    names = [copy.job_directory for copy in copies]
+    for job in filter(None, (copy.blahp.rstrip("/").rpartition("/")[2] for copy in copies)):
+        names += [f".blah_jobproxy_dir/{job}.proxy{ending}" for ending in ("", ".norenew")]
+    return f"cd 2>/dev/null && printf '%s\\0' {shlex.join(names)} | xargs -0 rm -rf --\n"
 
 
 def _delegated(ad: Ad) -> dict[str, str]:

@@ -22,6 +22,9 @@ _MOST_STRAY_LINES = 1000  # login scripts may print
 # The ClassAd library fills a table, with no lock, when an ad first lacks an attribute: threads that meet
 # there crash blahpd. This is sent alone, and is refused for lack of `gridtype` before any script runs.
 _WARM_UP = ("BLAH_JOB_SUBMIT", "[]")
+# An old blahpd has no ping; and LSF's is a bhist, which fails for an account that has no jobs.
+_NO_OUTAGE = re.compile(r"^Unknown command$|No matching job found")
+_LONGEST_MESSAGE = 1000
 _WORD = re.compile(r"(?:\\ |[^ ])++")
 
 
@@ -52,8 +55,15 @@ class Blahp:
 
     def ping(self) -> None:
         (reply,) = self.ask_all([("BLAH_PING", self._lrms)])
-        if reply.code and reply.message != "Unknown command":  # an old blahpd has no ping
+        if reply.code and not _NO_OUTAGE.search(reply.message):
             raise outage(f"{self._lrms} does not answer: {reply.message}")
+
+    def statuses(self, blahp_ids: Sequence[str]) -> list[Reply]:
+        if self._lrms == "condor":
+            # Each blahpd keeps HTCondor's listing for 30 s, and another may have shown a newer one since.
+            self.connect()
+            self._host.delete_temporary("cache.*")
+        return self.ask_all([("BLAH_JOB_STATUS", blahp_id) for blahp_id in blahp_ids])
 
     def ask_all(self, commands: Sequence[Sequence[str]]) -> list[Reply]:
         replies = dict(self.pipeline(enumerate(commands)))
@@ -139,7 +149,7 @@ class _Exchange(Generic[K]):
                 self._refused.append(request)
                 self._window = max(len(self._running), 1)
             elif status in ("E", "F"):
-                yield request[0], Reply(-1, " ".join(words)[:1000], [])
+                yield request[0], Reply(-1, _shortened(" ".join(words)), [])
             else:
                 raise self._child.lost(f"it answers {status[:80]!r}")
 
@@ -153,9 +163,10 @@ class _Exchange(Generic[K]):
             raise self._child.lost(f"it answers RESULTS with {header[:80]!r}")
         for _ in range(int(header[2:])):
             request, code, message, *fields = [*self._answer(), "", ""]
-            if request in self._running:  # a script that prints several lines gives several results
+            request = request.partition(".")[0]  # a script that prints several lines gives N.0, N.1, ...
+            if request in self._running:
                 number = int(code) if re.fullmatch(r"-?[0-9]{1,9}", code) else -1
-                yield self._running.pop(request), Reply(number, message[:1000], fields[:-2])
+                yield self._running.pop(request), Reply(number, _shortened(message), fields[:-2])
 
     def _answer(self) -> list[str]:
         for _ in range(_MOST_STRAY_LINES):
@@ -164,6 +175,12 @@ class _Exchange(Generic[K]):
             elif words := _WORD.findall(line):
                 return [word.replace("\\ ", " ") for word in words]
         raise self._child.lost("it does not answer")
+
+
+def _shortened(message: str) -> str:
+    """A site's banner may come first, and the error last."""
+    half = _LONGEST_MESSAGE // 2 - 3
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} ... {message[-half:]}"
 
 
 def _line(child: Child) -> str:

@@ -9,6 +9,7 @@ from gridmgr.backends import evaluate, sandbox
 from gridmgr.backends.batch import wrapper
 from gridmgr.backends.batch.address import CopyId
 from gridmgr.backends.batch.blahp import LONGEST_COMMAND, escape
+from gridmgr.backends.batch.exits import NOTING
 from gridmgr.backends.batch.layout import Layout, exit_record
 from gridmgr.model.ads import Ad, enquote, words
 from gridmgr.model.failures import bad_job
@@ -107,7 +108,7 @@ def _payload(ad: Ad, copy: CopyId, layout: Layout) -> dict[str, str]:
         script.copy_folders()
     if outputs:
         script.move_into_place()
-    if copy.lrms == "slurm":
+    if copy.lrms in NOTING:
         script.record_exit(exit_record(layout.folder, copy))
     return attributes | script.environment(sandbox.environment(ad))
 

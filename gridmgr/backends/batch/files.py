@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +33,7 @@ class Files(Protocol):
         """Each job's proxy as blahpd knows it, once that is the renewed one."""
 
     def removal(self, copies: Sequence[CopyId]) -> str:
-        """A script that deletes what is left of the copies, and prints the sandbox of any that resists."""
+        """A script that deletes the copies' sandboxes, and prints the name of any that resists."""
 
 
 def contained(action: Callable[[A], R], subject: A) -> R | Failure:
@@ -74,11 +73,7 @@ class LocalFiles:
         return [contained(path, job) for job in jobs]
 
     def removal(self, copies: Sequence[CopyId]) -> str:
-        """blahp's leftovers in the home folder, which the stock manager removes too."""
-        names = [copy.job_directory for copy in copies]
-        for job in filter(None, (copy.blahp.rstrip("/").rpartition("/")[2] for copy in copies)):
-            names += [f".blah_jobproxy_dir/{job}.proxy{ending}" for ending in ("", ".norenew")]
-        return f"cd 2>/dev/null && printf '%s\\0' {shlex.join(names)} | xargs -0 rm -rf --\n"
+        return ""
 
     def _link(self, job: Job) -> str:
         copy = copy_id(job.handle)

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import secrets
 import shlex
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -30,7 +31,7 @@ _SSH_OPTIONS = (
 )
 # blahp would write each batch script, with the job's environment, into /tmp for all to read.
 _IN_PRIVATE = (
-    "GAHP_TEMP=$(mktemp -d) || exit; export GAHP_TEMP; {command}; "
+    "GAHP_TEMP=$(mktemp -d -t {name}.XXXXXXXX) || exit; export GAHP_TEMP; {command}; "
     'for file in {files}; do [ -e "$file" ] && exit; done; rm -rf "$GAHP_TEMP"'
 )
 # blahpd sleeps for a second if it wakes before a script has quite exited. A batch process never cuts in so.
@@ -53,6 +54,7 @@ class Host(ABC):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._scratch: Scratch | None = None
+        self._temporary = ""  # blahpd's GAHP_TEMP, as shell text; empty where a site's program picks it
         account = pwd.getpwuid(os.geteuid())
         self._home = account.pw_dir
         self._env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
@@ -72,6 +74,11 @@ class Host(ABC):
             return self._start_blahp(session, self._scratch.path)
         except OSError as error:
             raise outage(f"{_FAILED_START}: {error}") from error
+
+    def delete_temporary(self, pattern: str) -> None:
+        """Files of the running blahpd."""
+        if self._temporary:
+            self.run(f"rm -f {self._temporary}/{pattern}", profile=True)
 
     def close(self) -> None:
         if self._scratch:
@@ -125,6 +132,7 @@ class LocalHost(Host):
         # sbatch hands its limits on to the payload, which must not get the worker's.
         script = f'ulimit -S -c hard -d hard; {_AS_BATCH_WORK}; "$1"; exit'
         argv = ["/bin/bash", "-c", script, session, self._program]
+        self._temporary = shlex.quote(str(scratch))
         return Child(_FAILED_START, argv, self._env | {"GAHP_TEMP": str(scratch)}, Path("/"), PATIENCE)
 
     def _start_shell(self, profile: bool, patience: float | None) -> Child:
@@ -141,12 +149,15 @@ class SshHost(Host):
         self.is_plain = login.script in ("", "blahpd", "batch_gahp")
 
     def _start_blahp(self, session: str, scratch: Path) -> Child:
+        _refuse_own_remote_gahp()
         glite, script = self.location, self._login.script
         program = f"{glite}/bin/{script or 'blahpd'}" if self.is_plain else script
         command = f"BLAHPD_LOCATION={glite} GLITE_LOCATION={glite} {program}"
         if self.is_plain:
             files = " ".join(f'"$GAHP_TEMP"/{pattern}' for pattern in SUBMIT_FILES)
-            command = _IN_PRIVATE.format(command=command, files=files)
+            name = f"gridmgr-{secrets.token_hex(6)}"
+            command = _IN_PRIVATE.format(command=command, files=files, name=name)
+            self._temporary = f'"${{TMPDIR:-/tmp}}"/{name}.*'
         argv = self._argv(f"{_AS_BATCH_WORK}; {command}; exit; {session}", profile=True, master=True)
         return Child(_FAILED_START, argv, self._env, self._folder, PATIENCE)
 
@@ -196,3 +207,13 @@ class SshHost(Host):
         argv = ["ssh", "-G", *self._destination()]
         with Child(_FAILED_START, argv, self._env, self._folder, PATIENCE) as child:
             return any(line.startswith("controlpath ") for line in iter(child.line, None))
+
+
+def _refuse_own_remote_gahp() -> None:
+    """Such a program may reach the host in some other way than ssh, or with other rights."""
+    stock = os.path.realpath(f"{htcondor2.param.get('SBIN')}/remote_gahp")
+    if (program := htcondor2.param.get("REMOTE_GAHP")) and os.path.realpath(program) != stock:
+        raise outage(
+            f"REMOTE_GAHP is {program}, but gridmgr can only log in with ssh. Unset it, "
+            "or leave these jobs to the stock gridmanager with GRIDMGR_CLAIM"
+        )

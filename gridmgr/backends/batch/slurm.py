@@ -6,11 +6,11 @@ job that Slurm does not answer for. It has no way to find a job whose id was los
 
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gridmgr.backends.batch.child import outage
+from gridmgr.backends.batch.config import run_configured
 from gridmgr.backends.batch.host import Host, Outcome
 
 ENDED = frozenset(
@@ -18,12 +18,9 @@ ENDED = frozenset(
 )
 _ID = re.compile(r"slurm/[0-9]*/([0-9]+)")  # not `ID@cluster`: those are left to blahp
 _FIELDS = ("JobID", "State", "exit_code", "TimeUsed", "NumCPUs", "RestartCnt", "BatchHost", "Name", "Command")
-_CONFIG = """
-for libexec in {location}/libexec/blahp {location}/libexec /usr/libexec/blahp; do
-  [ -r "$libexec/blah_load_config.sh" ] && . "$libexec/blah_load_config.sh" >&2 </dev/null && break
-done
-unset ${{!SQUEUE_*}} ${{!SACCT_*}}
-slurm() {{ "${{slurm_binpath:+$slurm_binpath/}}$1" "${{@:2}}"; }}
+_TOOLS = """
+unset ${!SQUEUE_*} ${!SACCT_*}
+slurm() { "${slurm_binpath:+$slurm_binpath/}$1" "${@:2}"; }
 """
 _NAMES_SANDBOX = re.compile(r"/(home_bl_|[0-9a-f]{4}/[0-9a-f]{8}/)[^/]+$")
 _NO_COMMAND = 127
@@ -96,14 +93,6 @@ class Slurm:
                     found[job] = record._replace(cpu_seconds=(_seconds(user), _seconds(system)))
         return found
 
-    def recorded_exits(self, paths: list[str]) -> dict[str, int]:
-        """What the wrappers of these jobs wrote as they ended."""
-        if not paths:
-            return {}
-        script = f'for path in {shlex.join(paths)}; do read -r -n 3 code <"$path" && echo "$code $path"; done'
-        found = (line.partition(" ") for line in self._host.run(script).lines)
-        return {path: _integer(code) for code, _, path in found if code.isdecimal()}
-
     def details(self, job: str, fields: tuple[str, ...]) -> dict[str, str]:
         """Of one job, by squeue's names. Empty if Slurm does not give them."""
         columns = ",".join(f"{field}:0|" for field in fields)
@@ -133,9 +122,7 @@ class Slurm:
         return {job: folder for job, _, folder in found if _NAMES_SANDBOX.search(folder)}
 
     def _run(self, script: str) -> Outcome:
-        location = self._host.location
-        prelude = f"export BLAHPD_LOCATION={location} GLITE_LOCATION={location}"
-        return self._host.run(prelude + _CONFIG.format(location=location) + script, profile=True)
+        return run_configured(self._host, _TOOLS + script)
 
 
 def _integer(text: str) -> int:

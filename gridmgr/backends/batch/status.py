@@ -9,8 +9,8 @@ import msgspec
 from gridmgr.backends.batch import slurm
 from gridmgr.backends.batch.address import CopyId
 from gridmgr.backends.batch.blahp import Blahp, Reply
+from gridmgr.backends.batch.exits import Exits, NoExit
 from gridmgr.backends.batch.journal import Journal
-from gridmgr.backends.batch.layout import exit_record
 from gridmgr.backends.batch.slurm import Record, Slurm
 from gridmgr.backends.results import Seen
 from gridmgr.model.ads import JobStatus, quote
@@ -19,7 +19,11 @@ from gridmgr.model.remote import Missing, Phase, RemoteStatus
 
 REMOVED = "Job removed from batch queue manually"
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUE", "RESV_DEL_HOLD", "SPECIAL_EXIT", "EXPEDITING")
-_OWN_END = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")  # the payload ran, and its output counts
+# The payload ran, and its output counts.
+_OWN_END = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", "PREEMPTED")
+# 6 is a job that is sending its output, and 7 a suspended one.
+_PHASES = {"1": Phase.IDLE, "2": Phase.RUNNING, "6": Phase.RUNNING, "7": Phase.RUNNING}
+_BY_SIGNAL = 128  # what a shell adds to a signal's number
 _COPIED = """
     BytesSent BytesRecvd ExitBySignal ExitSignal ExitCode ExitReason RemoteSysCpu RemoteUserCpu NumRestarts
     RemoteWallClockTime CpusProvisioned DiskProvisioned MemoryProvisioned
@@ -33,25 +37,31 @@ _ATTRIBUTE = re.compile(
 
 
 class Observer:
-    def __init__(self, blahp: Blahp, direct: Slurm | None, journal: Journal) -> None:
+    def __init__(self, blahp: Blahp, direct: Slurm | None, journal: Journal, exits: Exits) -> None:
         self._blahp = blahp
+        self._exits = exits
         self._slurm = direct
         self._journal = journal
 
     def statuses(self, copies: Sequence[CopyId]) -> list[Seen]:
         seen = self._from_slurm(copies)
         others = [copy for copy in copies if copy not in seen]
-        replies = self._blahp.ask_all([("BLAH_JOB_STATUS", copy.blahp) for copy in others]) if others else []
-        answers = list(map(_from_blahp, others, replies))
-        if not all(map(is_active, answers)):
-            self._blahp.ping()  # blahp's scripts take a batch system's silence for a job's end
-        seen |= zip(others, answers, strict=True)
+        seen |= self._ask_blahp(others)
+        if ended := [copy for copy in others if not is_active(seen[copy])]:
+            # blahp's scripts take a batch system's silence for a job's end, and it may be back by now.
+            self._blahp.ping()
+            seen |= self._ask_blahp(ended)
+            seen |= {copy: _corrected(copy, seen[copy], end) for copy, end in self._exits.read(ended).items()}
         return [seen[copy] for copy in copies]
 
     def listed_as_active(self, copies: Sequence[CopyId]) -> list[CopyId]:
         listing = (self._slurm.listing() if self._slurm and copies else None) or {}
         active = {job for job, record in listing.items() if record.state not in slurm.ENDED}
         return [copy for copy in copies if slurm.number(copy.blahp) in active]
+
+    def _ask_blahp(self, copies: list[CopyId]) -> dict[CopyId, Seen]:
+        replies = self._blahp.statuses([copy.blahp for copy in copies]) if copies else []
+        return {copy: _from_blahp(copy, reply) for copy, reply in zip(copies, replies, strict=True)}
 
     def _from_slurm(self, copies: Sequence[CopyId]) -> dict[CopyId, Seen]:
         numbers = {copy: job for copy in copies if (job := slurm.number(copy.blahp))}
@@ -64,12 +74,11 @@ class Observer:
             final = (accounted or {}).get(job)
             if record := listing.get(job, final):
                 seen[copy] = _from_record(copy, record._replace(cpu_seconds=final and final.cpu_seconds))
-        forgotten = {copy: self._exit_record(copy) for copy in numbers if copy not in seen}
-        exits = self._slurm.recorded_exits(list(filter(None, forgotten.values())))
-        for copy, path in forgotten.items():
-            if path in exits:
-                attrs = {"ExitBySignal": "false", "ExitCode": str(exits[path])}
-                seen[copy] = _status(copy, Phase.COMPLETED, attrs=attrs)
+        forgotten = [copy for copy in numbers if copy not in seen]
+        exits = self._exits.read(forgotten)
+        for copy in forgotten:
+            if isinstance(code := exits.get(copy), int):
+                seen[copy] = _status(copy, Phase.COMPLETED, attrs=_exited(code))
             elif accounted is None:
                 seen[copy] = Failure(Severity.BUSY, Cause.UNREACHABLE, "Slurm's accounting does not answer")
             elif elsewhere := self._journal.elsewhere(copy.sandbox) or _anothers(self._slurm, numbers[copy]):
@@ -79,10 +88,6 @@ class Observer:
                     str(copy), detail="Slurm does not know the job, and it left no exit code"
                 )
         return seen
-
-    def _exit_record(self, copy: CopyId) -> str:
-        attempt = self._journal.read(copy.sandbox)
-        return exit_record(attempt.folder, copy) if attempt and attempt.blahp_id == copy.blahp else ""
 
 
 def _anothers(direct: Slurm, job: str) -> Failure | None:
@@ -96,6 +101,10 @@ def _anothers(direct: Slurm, job: str) -> Failure | None:
 
 def is_active(seen: Seen) -> bool:
     return isinstance(seen, RemoteStatus) and seen.phase in (Phase.IDLE, Phase.RUNNING)
+
+
+def is_queued(seen: Seen) -> bool:
+    return is_active(seen) or (isinstance(seen, RemoteStatus) and seen.word == "HELD")
 
 
 def just_submitted(copy: CopyId) -> RemoteStatus:
@@ -115,6 +124,34 @@ def _status(
     return msgspec.structs.replace(status, digest=crc32(msgspec.json.encode(status)) + 1)
 
 
+def _exited(code: int) -> dict[str, str]:
+    return {"ExitBySignal": "false", "ExitCode": str(code)}
+
+
+def _corrected(copy: CopyId, seen: Seen, end: int | NoExit) -> Seen:
+    """blahp's view of a job's end, beside its wrapper's."""
+    if isinstance(seen, Failure) and seen.severity is Severity.RETRY and isinstance(end, int):
+        return _status(copy, Phase.COMPLETED, attrs=_exited(end))
+    if not isinstance(seen, RemoteStatus):
+        return seen
+    if seen.word == "REMOVED" and isinstance(end, int) and end < _BY_SIGNAL:  # said of forgotten jobs too
+        return _status(copy, Phase.COMPLETED, attrs=_exited(end))
+    if seen.phase is not Phase.COMPLETED:
+        return seen
+    if end is NoExit.NOT_STARTED:
+        return Missing(
+            str(copy), detail=f"{copy.lrms} ended the job, and its folder shows no sign of a start"
+        )
+    attrs = dict(seen.attrs)
+    if isinstance(end, int):
+        attrs |= _exited(end)
+    elif attrs.get("ExitCode", "0") == "0":
+        attrs.pop("ExitCode", None)
+        reason = quote(f"{copy.lrms} ended the job before its program exited")
+        attrs |= {"ExitBySignal": "true", "ExitSignal": "9", "ExitReason": reason}
+    return _status(copy, Phase.COMPLETED, attrs=attrs, host=seen.notes.get("host", ""))
+
+
 def _from_record(copy: CopyId, record: Record) -> RemoteStatus:
     attrs = {"NumRestarts": str(record.restarts)} if record.restarts else {}
     if record.state.startswith(_WAITING):
@@ -128,7 +165,7 @@ def _from_record(copy: CopyId, record: Record) -> RemoteStatus:
     if record.cpu_seconds:
         attrs |= zip(("RemoteUserCpu", "RemoteSysCpu"), map(str, record.cpu_seconds), strict=True)
     if record.state == "COMPLETED" or (record.code and not record.signal):
-        attrs |= {"ExitBySignal": "false", "ExitCode": str(record.code)}
+        attrs |= _exited(record.code)
     else:  # Slurm shows 0:0 or 0:125 for some jobs that it has killed
         attrs |= {"ExitBySignal": "true", "ExitSignal": str(record.signal if 0 < record.signal < 65 else 9)}
     if record.state not in ("COMPLETED", "FAILED"):
@@ -145,10 +182,10 @@ def _from_blahp(copy: CopyId, reply: Reply) -> Seen:
     attrs = {name: found[name.lower()] for name in _COPIED if name.lower() in found}
     host = texts.get("workernode", "")[:255]
     state = found.get("jobstatus", "")
+    if state in _PHASES:
+        attrs.pop("RemoteWallClockTime", None)  # the lifecycle keeps the running total
+        return _status(copy, _PHASES[state], attrs=attrs, host=host)
     match int(state) if state.isdecimal() else None:
-        case JobStatus.IDLE | JobStatus.RUNNING as status:
-            attrs.pop("RemoteWallClockTime", None)  # the lifecycle keeps the running total
-            return _status(copy, Phase[JobStatus(status).name], attrs=attrs, host=host)
         case JobStatus.COMPLETED:
             by_signal = attrs.get("ExitBySignal", "false").lower() in ("true", "1")
             attrs["ExitBySignal"] = str(by_signal).lower()
@@ -158,4 +195,6 @@ def _from_blahp(copy: CopyId, reply: Reply) -> Seen:
         case JobStatus.HELD:  # as under the stock manager, the copy is cancelled
             reason = texts.get("holdreason") or "held remotely with no hold reason"
             return _status(copy, Phase.FAILED, "HELD", reason=reason)
-    return Failure(Severity.RETRY, Cause.REMOTE_FAILURE, f"blahp reports the unknown job status {state!r}")
+    # blahp names the job but gives no status in states that it has no word for, such as PBS's W and S.
+    severity = Severity.BUSY if "batchjobid" in found else Severity.RETRY
+    return Failure(severity, Cause.REMOTE_FAILURE, f"blahp reports the unknown job status {state!r}")

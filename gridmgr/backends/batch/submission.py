@@ -20,13 +20,17 @@ from gridmgr.model.remote import Accepted
 # blahp passes on only the words of the submit command. Any others mean that the batch system said no.
 _MAY_HAVE_ARRIVED = re.compile(
     r"timed out|timeout|killed|zero bytes|connection reset|broken pipe|end of file|no jobId|job id missing"
-    r"|(send|receive|shutdown) failure|unexpected message",
+    r"|(send|receive|shutdown) failure|unexpected message|sending/receiving|premature end"
+    r"|communication failure|protocol error",
     re.IGNORECASE,
 )
 _NOT_REACHED = re.compile(
-    r"connect failure|(cannot|failed to|unable to) (connect|contact)|connection refused", re.I
+    r"connect failure|(cannot|failed to|unable to) (connect|contact)|connection refused|LIM is down"
+    r"|cannot locate master LIM",
+    re.IGNORECASE,
 )
 _NO_ROOM = re.compile(r"MaxSubmit|maximum number of jobs|pending job threshold|temporarily unable", re.I)
+_WORDLESS = "sge"  # blahp drops its qsub's words, so a lost reply looks like a refusal
 
 
 class _Request(NamedTuple):
@@ -50,6 +54,8 @@ class Submission:
     def run(self, jobs: Sequence[Job]) -> list[Accepted | Failure]:
         self._journal.begin()
         self._blahp.connect()
+        if any(copy_id(job.handle).lrms == _WORDLESS for job in jobs):
+            self._blahp.ping()  # or each outage would leave a window of submits in doubt
         self._prepare(jobs)
         try:
             self._send()
@@ -101,7 +107,7 @@ class Submission:
                 self._results[place] = Failure(Severity.RETRY, Cause.REFUSED, reason)
                 self._halt = self._halt or Failure(Severity.BUSY, Cause.REFUSED, reason)
                 doubts = True
-            elif copy.lrms == "sge":  # blahp drops qsub's words, so a lost reply looks like a refusal
+            elif copy.lrms == _WORDLESS:
                 unexplained.append(self._requests[place])
                 self._results[place] = self._refusal(reply)
                 self._halt = self._halt or Failure(Severity.BUSY, Cause.REFUSED, reply.message)

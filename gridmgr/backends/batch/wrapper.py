@@ -60,9 +60,9 @@ class Wrapper:
         self._commands.append(f'function mv {{ test -e "$1" || return; mkdir -p "${{2%/*}}"; {merge}; }}')
 
     def record_exit(self, path: str) -> None:
-        """Only the payload's own exit sets user_retcode."""
+        """The file is empty from the start. Only the payload's own exit sets user_retcode."""
         record = f'test -z "$user_retcode" || echo "$1" >"{path}"'
-        self._commands.append(f'function exit {{ {record}; builtin exit "$1"; }}')
+        self._commands += [f'true >"{path}"', f'function exit {{ {record}; builtin exit "$1"; }}']
 
     def environment(self, variables: dict[str, str]) -> dict[str, str]:
         """The wrapper begins with `export "ENTRY"` for each entry. Call this last."""

@@ -12,7 +12,9 @@ from tests.backends.batch.driver import words
 from tests.backends.jobs import folder_of
 from tests.lab import slurm as lab_slurm
 from tests.lab.pki import write_secret
+from tests.lab.pool import RELEASES
 from tests.lab.site import SLEEPER
+from tests.lab.sshd import shell
 from tests.lab.waiting import wait_until
 
 pytestmark = pytest.mark.slurm
@@ -49,14 +51,13 @@ def random_texts(count):
     return ["".join(generator.choices(" \t'\"\\$`()&;|<>{}*?[]!#~=a", k=6)) for _ in range(count)]
 
 
-def check_text(driver, account="alice", wait=lambda: None):
+def check_text(driver, account="alice"):
     texts = AWKWARD + random_texts(150)
     variables = {f"V{number}": text for number, text in enumerate(texts) if text != "$HOME"}
     given = {"HOME": "/else", **variables, **HOMES}
     environment = words(*(f"{name}={text}" for name, text in given.items()))
     job = driver.job(REPORT, Arguments=words(*texts), Environment=environment)
     jobs = driver.started(job)
-    wait()
     driver.wait_for(jobs)
     driver.stage_out(jobs)
     driver.clean([jobs[0].handle])
@@ -71,11 +72,41 @@ def test_arguments_and_environment_arrive_unchanged_but_for_home(backend, sshd, 
     check_text(backend, sshd.account if request.node.callspec.id == "remote" else "alice")
 
 
+def test_a_login_node_with_an_older_blahp_works(sshd, make_driver, cleanup):
+    old = RELEASES["23.9.6"]
+    if not old.exists():
+        pytest.skip("needs HTCondor 23.9.6: `make test LAB_DEBIAN=1` has it")
+    cleanup.callback(shell, sshd.account, "rm -r older")
+    links = f"ln -sf {old}/bin/blahpd older/bin; ln -sf {old}/libexec/blahp older/libexec"
+    shell(sshd.account, f"cp -r bosco/glite older; {links}")
+    driver = make_driver(f"{sshd.resource} --rgahp-glite ~/older")
+    check_text(driver, sshd.account)
+    script = "#!/bin/sh\ncp 'a b' made; exit 3\n"
+    job = driver.job(script, {"a b": "input"}, TransferInput="a b", TransferOutput="made")
+    assert driver.run(job)[0].attrs["ExitCode"] == "3"
+    assert (folder_of(job) / "made").read_text() == "input"
+
+
 def test_the_condor_batch_system_gets_them_unchanged_too(make_pool, make_driver):
     pool = make_pool("batch", slots=1)
-    driver = make_driver("batch condor", env={"CONDOR_CONFIG": str(pool.config_file)})
-    # blahp would keep its first answer for 30 seconds.
-    check_text(driver, wait=lambda: wait_until(lambda: pool.count("JobStatus >= 4"), "the job ends"))
+    check_text(make_driver("batch condor", env={"CONDOR_CONFIG": str(pool.config_file)}))
+
+
+def test_the_condor_batch_systems_status_is_never_an_old_one(make_pool, make_driver, sshd, configure_blahp):
+    """Workers take turns to poll, so an old answer would show a running job as evicted."""
+    pool = make_pool("batch", "START = Wanted =?= true", slots=2)
+    configure_blahp(f"export CONDOR_CONFIG={pool.config_file}")
+    for count, resource in enumerate(("batch condor", sshd.resource.replace("slurm", "condor")), 1):
+        driver = make_driver(resource)
+        (job,) = driver.started(driver.job(SLEEPER))
+        assert driver.poll([job.handle])[0].phase is Phase.IDLE
+        pool.run("condor_qedit", str(count), "Wanted", "true")
+        wait_until(lambda: pool.count(f"ClusterId == {count} && JobStatus == 2"), "the job runs")  # noqa: B023
+        assert driver.poll([job.handle])[0].phase is Phase.RUNNING
+        assert driver.cancel([job.handle]) == [Done()]
+        wait_until(lambda: not pool.count(), "the job leaves the pool")
+        assert driver.cancel([job.handle]) == [Done()]
+        assert not sshd.sandbox(job.handle.remote_id)
 
 
 @pytest.mark.parametrize("in_workdir", ["no", "yes"])

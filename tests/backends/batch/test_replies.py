@@ -15,6 +15,7 @@ from gridmgr.backends.manifest import Output
 from gridmgr.model.ads import Ad, quote
 from gridmgr.model.failures import FailedError, Failure, Severity
 from gridmgr.model.remote import Handle, Missing, Phase, Resource
+from tests.failures import outage_of
 
 BLAHPD = r"""#!/bin/bash
 echo '$GahpVersion: 1.8.0 $'
@@ -54,9 +55,10 @@ class Tools:
         return Job(Handle("1.0", TAG, f"batch {lrms} p_ap_1.0_5", intent_at=5), Ad.of(attrs))
 
     def status(self, lrms):
-        return self.ask(lrms, "recover", [Handle("1.0", TAG, f"batch {lrms} p_ap_1.0_5 {lrms}/20240101/7")])[
-            0
-        ]
+        return self.ask(lrms, "recover", [self.handle(lrms)])[0]
+
+    def handle(self, lrms):
+        return Handle("1.0", TAG, f"batch {lrms} p_ap_1.0_5 {lrms}/20240101/7")
 
 
 @pytest.fixture
@@ -94,6 +96,37 @@ def test_an_end_that_blahp_reports_counts_only_if_the_batch_system_answers(tools
     assert raised.value.failure.severity is Severity.OUTAGE
 
 
+@pytest.mark.parametrize("state", [6, 7])
+def test_a_job_that_is_suspended_or_sends_its_output_counts_as_running(tools, state):
+    tools.answer(job_status=f"0 No\\ error {state} [JobStatus={state}]")
+    assert tools.status("lsf").phase is Phase.RUNNING
+
+
+def test_a_job_in_a_state_that_blahp_has_no_word_for_is_waited_for(tools):
+    tools.answer(job_status='0 No\\ error 0 [BatchJobId="7"]')
+    assert tools.status("pbs").severity is Severity.BUSY
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "done"),
+    [
+        ("Job <7>: No matching job found", "1 job\\ not\\ found 0 N/A", True),
+        ("User permission denied", "1 job\\ not\\ found 0 N/A", False),
+        ("User permission denied", "0 No\\ error 5 [JobStatus=5]", False),
+        ("User permission denied", "0 No\\ error 4 [JobStatus=4]", True),
+    ],
+)
+def test_a_refused_cancel_counts_only_if_the_job_has_left_the_queue(tools, words, status, done):
+    tools.answer(job_cancel="255 " + words.replace(" ", "\\ "), job_status=status)
+    (result,) = tools.ask("lsf", "cancel", [tools.handle("lsf")])
+    assert isinstance(result, Failure) != done
+
+
+def test_a_cancel_in_an_outage_is_no_refusal_whatever_status_is_cached(tools):
+    tools.answer(job_cancel="1 Error", job_status="0 No\\ error 2 [JobStatus=2]", ping="1 qstat\\ error")
+    outage_of(tools.ask, "pbs", "cancel", [tools.handle("pbs")])
+
+
 @pytest.mark.parametrize("reply", ["1 job\\ not\\ found 0 N/A", "0 No\\ error 9 [JobStatus=9]", "x", "0 ok"])
 def test_a_failed_or_senseless_status_is_tried_again(tools, reply):
     tools.answer(job_status=reply)
@@ -123,6 +156,9 @@ def test_a_blahpd_that_dies_or_floods_is_an_outage(tools, program):
         ("qsub: Unknown queue", Severity.FINAL, True),
         ("sbatch: error: QOSMaxSubmitJobPerUserLimit", Severity.BUSY, True),
         ("qsub: cannot connect to server", Severity.BUSY, True),
+        ("Failed in an LSF library call: LIM is down; try later", Severity.BUSY, True),
+        ("Failed in sending/receiving a message. Job not submitted.", Severity.RETRY, False),
+        ("qsub: Premature end of message", Severity.RETRY, False),
         ("30 seconds timeout expired, killing child process", Severity.RETRY, False),
     ],
 )
@@ -134,19 +170,46 @@ def test_only_a_clear_refusal_proves_that_there_is_no_copy(tools, words, severit
     assert tools.ask("pbs", "recover", [job.handle])[0].never_started == never_started
 
 
+def test_a_long_banner_does_not_hide_that_a_submit_timed_out(tools):
+    tools.answer(job_submit="1 " + "Welcome\\ " * 500 + "Socket\\ timed\\ out N/A")
+    (failure,) = tools.ask("pbs", "submit", [tools.job("pbs")])
+    assert (failure.severity, len(failure.reason) <= 1000) == (Severity.RETRY, True)
+
+
+def test_a_status_script_that_prints_several_lines_is_answered(tools):
+    tools.program("blahpd", BLAHPD.replace('result="$request ', 'result="$request.0 '))
+    tools.answer(job_status="0 No\\ error 2 [JobStatus=2]")
+    assert tools.status("lsf").phase is Phase.RUNNING
+
+
+def test_an_lsf_that_has_no_job_of_the_account_is_up(tools):
+    tools.answer(ping="1 bhist\\ error:\\ No\\ matching\\ job\\ found")
+    assert tools.ask("lsf", "ping") is None
+
+
 def test_sges_wordless_failure_is_a_refusal_only_if_sge_answers(tools):
     job = tools.job("sge")
     tools.answer(job_submit="1 submission\\ command\\ failed N/A")
     assert tools.ask("sge", "submit", [job])[0].severity is Severity.FINAL
     assert tools.ask("sge", "recover", [job.handle])[0].never_started
-    tools.answer(ping="1 qstat\\ error")
-    with pytest.raises(FailedError, match="qstat error"):
+    fails_at_submit = (
+        """[ "${rest#*gridtype}" = "$rest" ] || echo '1 down' >"$(dirname "$0")/BLAH_PING"; case"""
+    )
+    tools.program("blahpd", BLAHPD.replace("case", fails_at_submit))
+    with pytest.raises(FailedError, match="down"):
         tools.ask("sge", "submit", [job])
     assert not tools.ask("sge", "recover", [job.handle])[0].never_started
 
 
+def test_nothing_is_sent_to_an_sge_that_is_down(tools):
+    tools.answer(ping="1 qstat\\ error")
+    outage_of(tools.ask, "sge", "submit", [tools.job("sge")])
+    assert "gridtype" not in (tools.folder / "asked").read_text()
+
+
 @pytest.mark.parametrize(
-    "given", ["flux/20240101/ƒ2Ab", "condor/12/s@host/pool:9618", "slurm/20240101/7@other"]
+    "given",
+    ["flux/20240101/ƒ2Ab", "condor/12/s@host/pool:9618", "slurm/20240101/7@other", "my_pbs2/20240101/7"],
 )
 def test_each_form_of_blahps_ids_is_accepted(tools, given):
     tools.answer(job_submit=f"0 No\\ error {given}")
@@ -164,6 +227,7 @@ def test_each_form_of_blahps_ids_is_accepted(tools, given):
             {"ExitSignal": "15", "ExitReason": '"Slurm ended the job: TIMEOUT"'},
         ),
         ("OUT_OF_MEMORY|0:125", Phase.COMPLETED, {"ExitBySignal": "true", "ExitSignal": "9"}),
+        ("PREEMPTED|0:0", Phase.COMPLETED, {"ExitBySignal": "true", "ExitSignal": "9"}),
         ("NODE_FAIL|0:0", Phase.FAILED, {}),
         ("REQUEUE_HOLD|0:0", Phase.IDLE, {"NumRestarts": "1"}),
         ("SUSPENDED|0:0", Phase.RUNNING, {}),

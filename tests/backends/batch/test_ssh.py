@@ -49,6 +49,15 @@ def test_another_login_does_not_take_a_copy_for_gone(sshd, remote, make_driver):
     assert remote.settled("cancel", job.handle) == [Done()]
 
 
+def test_a_remote_gahp_of_the_sites_is_not_passed_over(sshd, make_driver):
+    logins = sshd.logins()
+    knobs = {"REMOTE_GAHP": "/opt/site/rvgahp_proxy"}
+    reason = outage_of(make_driver(sshd.resource, ping=False, knobs=knobs).ping).reason
+    assert reason.startswith("REMOTE_GAHP is /opt/site/rvgahp_proxy")
+    assert sshd.logins() == logins
+    make_driver("batch slurm", knobs=knobs)
+
+
 def test_a_killed_worker_leaves_no_connection(remote):
     helpers = remote.helpers()
     assert [helper.name() for helper in helpers] == ["ssh"]
