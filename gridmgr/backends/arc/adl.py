@@ -35,7 +35,7 @@ _ORDER = """
     IndividualPhysicalMemory IndividualVirtualMemory DiskSpaceRequirement RemoteSessionAccess Benchmark
     SlotRequirement QueueName IndividualCPUTime TotalCPUTime WallTime
     NumberOfSlots SlotsPerHost ExclusiveExecution
-    ClientDataPush InputFile OutputFile
+    InputFile OutputFile
     """
 _PLACES = {tag: place for place, tag in enumerate(_ORDER.split())}
 
@@ -152,7 +152,8 @@ def _staging(ad: Ad, delegation: str) -> Element:
         if not (target.url and ("OutputFile", target.name) in described):
             for upload in _file(section, "OutputFile", target.name, "Target", target.url).findall("Target"):
                 _add(upload, "UseIfFailure", "true")  # to ARC a non-zero exit is a failure
-    section.extend(users)
+    # With ClientDataPush, ARC waits for a signal that its REST interface has no call for.
+    section.extend(element for element in users if element.tag != "ClientDataPush")
     return section
 
 

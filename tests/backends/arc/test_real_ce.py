@@ -162,6 +162,7 @@ def test_the_ce_reads_resources_and_runtime_environments(arc, backend, tmp_path)
         "</SlotRequirement>",
         ArcApplication="<Environment><Name>EXTRA</Name><Value>raw</Value></Environment>"
         "<ng-adl:Priority>77</ng-adl:Priority>",
+        ArcDataStaging="<ClientDataPush>true</ClientDataPush>",
     )
     (job,) = start(backend, job)
     wanted = "count=2 countpernode=2 memory=300 queue=long walltime=600 exclusivenode=true priority=77"
