@@ -1,6 +1,7 @@
 import classad2
 import pytest
 
+from gridmgr.backends.registry import BATCH_PREFIXES
 from gridmgr.model.host import PIN, SELECTED
 from gridmgr.settings import config
 from gridmgr.settings.snippet import snippet
@@ -29,6 +30,20 @@ def test_every_job_but_a_cloud_job_is_claimed_by_default(selection):
 
 def test_a_job_that_needs_a_reverse_gahp_stays_with_stock(selection):
     assert selection()(GridResource="batch slurm login --rvgahp-socket /run/login.sock") == "stock"
+
+
+def test_jobs_for_a_login_node_stay_with_stock_where_the_site_has_its_own_remote_gahp(selection):
+    remote = [
+        "batch slurm login",
+        " BATCH\tpbs  me@login --rgahp-nokey",
+        *(f"{kind} login" for kind in BATCH_PREFIXES),
+    ]
+    others = ["batch slurm ", "pbs", "condor a b", "arc slurm x", 7]
+    select = selection()
+    assert {select(GridResource=resource) for resource in remote + others} == {SELECTED}
+    select = selection(after="REMOTE_GAHP = /opt/site/gahp")
+    assert {select(GridResource=resource) for resource in remote} == {"stock"}
+    assert {select(GridResource=resource) for resource in others} == {SELECTED}
 
 
 @pytest.mark.parametrize("place", ["before", "after"])
