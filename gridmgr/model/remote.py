@@ -17,6 +17,7 @@ class Resource(Struct, frozen=True, cache_hash=True):
     reports_changes: bool = False  # whether the back end has `changes`
     most_batches: int = 3  # under way at once, when its jobs are slow to send
     forks: bool = False  # whether a fork of a worker can serve it too, with no need to authenticate
+    poll_seconds_per_job: float = 0  # where each job's status is costly, the least gap between quiet polls
 
 
 class Credential(Struct, frozen=True, tag=True):

@@ -82,7 +82,8 @@ STOCK = (
     Knob(
         "GRIDMANAGER_JOB_PROBE_INTERVAL",
         "60",
-        "The longest gap between polls of a CE. Polls are more frequent just after activity.",
+        "The longest gap between polls of a CE, unless each job costs it a script. "
+        "Polls are more frequent just after activity.",
         values.interval_or_default,
         "job_probe_intervals",
         by_type=True,

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 from gridmgr.core.endpoints.breaker import FIRST_RAMP, SILENT_AFTER
 from gridmgr.model.calls import Advertise, Ping, Poll, PollChanges, RemoteCall, Submit
@@ -208,3 +209,15 @@ async def test_a_ce_that_lists_every_job_gets_only_the_regular_polls_during_a_bu
     interval = world.settings.job_probe_interval(ce.kind)
     gaps = [later - earlier for earlier, later in pairwise([sent[0], *polled])]
     assert gaps and all(interval <= gap < 1.5 * interval for gap in gaps)
+
+
+@simulated
+async def test_quiet_polls_slow_down_where_each_jobs_status_is_costly(world):
+    ce = world.add_ce(BatchCE)
+    ce.resource = replace(ce.resource, poll_seconds_per_job=2)
+    ce.wait_time = 1e9
+    world.submit(ce, 100)
+    await world.loop.sleep(1000)
+    made = record_calls(world, Poll)
+    await world.loop.sleep(1000)
+    assert {round(later - earlier) for (earlier, _), (later, _) in pairwise(made)} == {200}

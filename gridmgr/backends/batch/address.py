@@ -13,6 +13,8 @@ from gridmgr.model.remote import Handle, Resource, Target
 
 # A call ends when its slowest submit does, and a removal waits for its call.
 BATCH_SIZE = 50
+# Except with Slurm, each job's status takes a script. This is the stock manager's pace for those.
+POLL_SECONDS_PER_JOB = 0.2
 # These reach a shell, here or in blahp's scripts.
 BLAHP_ID = re.compile(r"[a-z][a-z0-9_]{0,30}/[\w./@:\[\]-]{1,200}")  # Flux's begin with ƒ
 _LRMS = re.compile(r"[a-z][a-z0-9_]{0,30}")
@@ -73,7 +75,8 @@ def describe(ad: Ad) -> Target:
     job = _plain(ad.string("GlobalJobId") or "")
     saved = _saved_id(evaluate.text(ad, "GridJobId"), job)
     lrms = saved.lrms if saved else lrms
-    resource = Resource("batch", " ".join(["batch", lrms, *arguments]), BATCH_SIZE)
+    pace = 0 if lrms == "slurm" else POLL_SECONDS_PER_JOB
+    resource = Resource("batch", " ".join(["batch", lrms, *arguments]), BATCH_SIZE, poll_seconds_per_job=pace)
     pool = re.split(r"[?, \t]", htcondor2.param.get("COLLECTOR_HOST") or "NoPool")[0]
     intent = CopyId(lrms, f"{_plain(pool)}_{job}"[-230:])
     return Target(resource, str(saved) if saved else None, str(intent))

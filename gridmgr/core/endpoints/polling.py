@@ -115,7 +115,9 @@ class Poller:
 
     @property
     def _interval(self) -> float:
-        return self._link.runtime.settings.job_probe_interval(self._link.resource.kind)
+        resource = self._link.resource
+        affordable = len(self._watched) * resource.poll_seconds_per_job
+        return max(self._link.runtime.settings.job_probe_interval(resource.kind), affordable)
 
     async def _run(self) -> None:
         while self._watched:

@@ -39,6 +39,11 @@ def test_every_form_of_the_resource_is_read(text, lrms, login):
     assert address.parse(describe(text).resource) == (lrms, login)
 
 
+def test_only_slurm_is_polled_faster_than_five_jobs_a_second():
+    paces = [describe(f"batch {lrms}").resource.poll_seconds_per_job for lrms in ("slurm", "pbs", "condor")]
+    assert paces == [0, 1 / 5, 1 / 5]
+
+
 @pytest.mark.parametrize(
     ("resource", "saved", "complaint"),
     [
