@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gridmgr.backends.arc import address, adl, inquiry, removal, status
 from gridmgr.backends.arc.address import arc_id
 from gridmgr.backends.arc.blackout import Blackout
-from gridmgr.backends.arc.connection import NO_CREDENTIALS, Connection
+from gridmgr.backends.arc.connection import CONNECTIONS, NO_CREDENTIALS, Connection
 from gridmgr.backends.arc.delegation import Delegations
 from gridmgr.backends.arc.rest import Item, Jobs, listed
 from gridmgr.backends.arc.tasks import each_of
@@ -73,7 +73,7 @@ class ArcBackend:
 
     def stage_in(self, jobs: Sequence[Job]) -> list[Done | Failure]:
         async def send(session: Session, job: Job) -> Done:
-            await session.send(job.ad)
+            await session.send(job.ad, max(CONNECTIONS // len(jobs) - 1, 0))
             return Done(status=status.just_staged(job.handle))
 
         return self._run(lambda: self._transfer(send, jobs, Cause.INPUT, "File stage-in failed"))

@@ -11,7 +11,9 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 
-async def all_of(action: Callable[[A], Awaitable[R]], subjects: Iterable[A]) -> list[R]:
+async def all_of(
+    action: Callable[[A], Awaitable[R]], subjects: Iterable[A], at_once: int = CONNECTIONS
+) -> list[R]:
     """The results in order, a few at a time. The first error stops the rest, and is raised."""
     waiting = list(enumerate(subjects))[::-1]
     results: dict[int, R] = {}
@@ -23,7 +25,7 @@ async def all_of(action: Callable[[A], Awaitable[R]], subjects: Iterable[A]) -> 
 
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(min(CONNECTIONS, len(waiting))):
+            for _ in range(min(at_once, len(waiting))):
                 group.create_task(work())
     except ExceptionGroup as errors:
         first = errors.exceptions[0]

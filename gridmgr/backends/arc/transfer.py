@@ -22,6 +22,8 @@ from gridmgr.model.failures import Cause, FailedError, Severity
 
 _IN = "ARC_JOB_STAGE_IN"
 _OUT = "ARC_JOB_STAGE_OUT"
+# When two uploads of one job end together, ARC makes one sleep for a second. Only many files repay that.
+FILES_PER_CONNECTION = 10
 
 
 class _Listing(Struct):
@@ -37,14 +39,15 @@ class Session:
         self._job = job
         self._entries = 0
 
-    async def send(self, ad: Ad) -> None:
+    async def send(self, ad: Ad, spare_connections: int) -> None:
         files, empty_folders = manifest.inputs(ad)
-        await all_of(self._make_folder, empty_folders)  # first, since the last file starts the job
+        at_once = 1 + min(spare_connections, (len(files) + len(empty_folders)) // FILES_PER_CONNECTION)
+        await all_of(self._make_folder, empty_folders, at_once)  # first, since the last file starts the job
 
         async def put(source: Input) -> None:
             await self._put(source, manifest.launcher(ad) if source.name == manifest.LAUNCHER else b"")
 
-        await all_of(put, [source for source in files if not source.url])
+        await all_of(put, [source for source in files if not source.url], at_once)
 
     async def fetch(self, ad: Ad) -> None:
         """Every output that exists arrives, even if another is missing."""

@@ -131,3 +131,17 @@ def test_a_pipe_in_place_of_a_file_does_not_block(client, job):
     job.ad.set("TransferInput", '"result"')
     assert client.stage_in([job])[0].severity is Severity.FINAL
     assert client.stage_out([job])[0].severity is Severity.FINAL
+
+
+@pytest.mark.parametrize(("jobs", "files", "connections"), [(1, 5, 1), (3, 5, 3), (1, 25, 3), (3, 100, 6)])
+def test_a_jobs_uploads_overlap_only_if_they_are_many_and_connections_are_spare(
+    mock, client, mock_job, jobs, files, connections
+):
+    mock.on("PUT", Reply())
+    batch = [mock_job(f"j{number}", TransferInput="many") for number in range(jobs)]
+    for job in batch:
+        (folder_of(job) / "many").mkdir()
+        for number in range(files):
+            (folder_of(job) / f"many/{number}").touch()
+    assert all(isinstance(result, Done) for result in client.stage_in(batch))
+    assert (len(mock.seen("PUT .*many")), mock.connections) == (jobs * files, connections)
