@@ -30,6 +30,7 @@ class Credential(Struct, frozen=True, tag=True):
     proxy_expires: int = 0
     token_expires: int = 0
     stamp: int = 0  # changes when either file does; 0 if that cannot be told
+    proxy_person: str = ""  # the subject of the certificate that the proxy was made from
 
 
 class Target(Struct, frozen=True):

@@ -72,14 +72,17 @@ def test_limits_go_by_user_resource_site_and_type_and_outlast_a_restart(two_ces)
 
 def test_a_grid_ad_follows_its_ce_from_the_first_job_to_the_last_and_again(two_ces, authority):
     site = two_ces
-    key = "alice", site.ce.resource
+    user = "vo01"  # new to the schedd, which then fails to read the first job's proxy
+    key = user, site.ce.resource
 
     def wait_for_ad(condition):
         return wait_until(lambda: (ad := grid_ads(site).get(key)) and condition(ad) and ad, interval=0.5)
 
     wait_until(lambda: not grid_ads(site), "empty resources are withdrawn", interval=0.5)
     site.ce.stop_schedd()
-    with_proxy = partial(site.submit, "x509userproxy = proxy", files={"proxy": authority.proxy().pem})
+    with_proxy = partial(
+        site.submit, "x509userproxy = proxy", files={"proxy": authority.proxy().pem}, user=user
+    )
     job = with_proxy()
     ad = wait_for_ad(lambda ad: "GridResourceUnavailableTime" in ad)
     assert site.ce.schedd_name in ad["GridResourceUnavailableReason"]

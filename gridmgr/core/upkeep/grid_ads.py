@@ -18,7 +18,7 @@ log = structlog.get_logger()
 TICK = 5
 DEADLINE = 60
 _PING_FAILED = "1"
-_CREDENTIAL = ("x509userproxysubject", "x509UserProxyFQAN", "ScitokensFile")
+_CREDENTIAL = ("x509UserProxyFQAN", "ScitokensFile")
 _LONGEST_TEXT = 1000
 
 
@@ -62,8 +62,11 @@ class GridAds:
     def _ad(self, endpoint: Endpoint) -> dict[str, str]:
         breaker, admission = endpoint.link.breaker, endpoint.admission
         statuses = Counter(task.ad.integer("JobStatus") for task in endpoint.tasks if task.queued)
-        job = next((task.ad for task in endpoint.tasks if task.queued), Ad())
+        first = next((task for task in endpoint.tasks if task.queued), None)
+        job, route = (first.ad, first.job.route) if first else (Ad(), None)
         ad = {name: quote(text[:_LONGEST_TEXT]) for name in _CREDENTIAL if (text := job.string(name))}
+        if route and route.credential.proxy_person:  # the schedd leaves it out of a user's first job
+            ad["x509userproxysubject"] = quote(route.credential.proxy_person)
         ad |= self._keys.setdefault(endpoint, self._key(endpoint, job)) | {
             "Name": quote(endpoint.link.resource.name),
             "NumJobs": str(statuses.total()),

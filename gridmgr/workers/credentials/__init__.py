@@ -68,7 +68,8 @@ class Collector:
             reason = f"Cannot keep a copy of the job's credential in {self._folder}: {error.strerror}"
             raise FailedError(Severity.BUSY, Cause.CREDENTIAL, reason) from None
         expiry = proxy.expires if proxy else 0, token.expires if token else 0
-        return Credential(identity, subject, proxy_file, token_file, *expiry, _joint(stamps))
+        person = proxy.person if proxy else ""
+        return Credential(identity, subject, proxy_file, token_file, *expiry, _joint(stamps), person)
 
 
 def _joint(stamps: list[int]) -> int:

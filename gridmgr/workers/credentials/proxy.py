@@ -42,6 +42,7 @@ def parse_proxy(content: bytes) -> Secret:
         subject=",".join([subject, *fqans[:1]]),
         expires=max(1, int(min(cert.not_valid_after_utc for cert in chain).timestamp())),
         content=b"".join([first, pem_key, *rest]),
+        person=subject,
     )
 
 
