@@ -44,5 +44,6 @@ class Exits:
     def _path(self, copy: CopyId) -> str:
         """Empty for a copy that another manager submitted."""
         attempt = self._journal.read(copy.sandbox) if copy.lrms in NOTING else None
-        ours = attempt and attempt.folder and attempt.blahp_id == copy.blahp
-        return exit_record(attempt.folder, copy) if attempt and ours else ""
+        if attempt and attempt.folder and attempt.blahp_id == copy.blahp:
+            return exit_record(attempt.folder, copy)
+        return ""

@@ -128,6 +128,10 @@ def _exited(code: int) -> dict[str, str]:
     return {"ExitBySignal": "false", "ExitCode": str(code)}
 
 
+def _killed(signal: int) -> dict[str, str]:
+    return {"ExitBySignal": "true", "ExitSignal": str(signal)}
+
+
 def _corrected(copy: CopyId, seen: Seen, end: int | NoExit) -> Seen:
     """blahp's view of a job's end, beside its wrapper's."""
     if isinstance(seen, Failure) and seen.severity is Severity.RETRY and isinstance(end, int):
@@ -148,7 +152,7 @@ def _corrected(copy: CopyId, seen: Seen, end: int | NoExit) -> Seen:
     elif attrs.get("ExitCode", "0") == "0":
         attrs.pop("ExitCode", None)
         reason = quote(f"{copy.lrms} ended the job before its program exited")
-        attrs |= {"ExitBySignal": "true", "ExitSignal": "9", "ExitReason": reason}
+        attrs |= _killed(9) | {"ExitReason": reason}
     return _status(copy, Phase.COMPLETED, attrs=attrs, host=seen.notes.get("host", ""))
 
 
@@ -167,7 +171,7 @@ def _from_record(copy: CopyId, record: Record) -> RemoteStatus:
     if record.state == "COMPLETED" or (record.code and not record.signal):
         attrs |= _exited(record.code)
     else:  # Slurm shows 0:0 or 0:125 for some jobs that it has killed
-        attrs |= {"ExitBySignal": "true", "ExitSignal": str(record.signal if 0 < record.signal < 65 else 9)}
+        attrs |= _killed(record.signal if 0 < record.signal < 65 else 9)
     if record.state not in ("COMPLETED", "FAILED"):
         attrs["ExitReason"] = quote(f"Slurm ended the job: {record.state}")
     return _status(copy, Phase.COMPLETED, attrs=attrs, host=record.host)
