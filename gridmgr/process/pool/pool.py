@@ -121,8 +121,8 @@ class Pool:
         while True:
             now = anyio.current_time()
             crowded = lane is self._remote and lane.held >= UNPACED
-            next_start = self._last_start + self._start_gap(lane)
-            paced = crowded and now < next_start
+            next_start = self._last_start + self._start_gap(lane) if crowded else now
+            paced = now < next_start
             turn = lane.next_turn(self._idle.__contains__ if paced else self._is_ready)
             if turn is None:
                 if paced:
@@ -143,7 +143,7 @@ class Pool:
         return identity in self._idle or all(turn.identity != identity for turn in self._dividing)
 
     def _start_gap(self, lane: Lane) -> float:
-        if lane.held < UNPACED or not self.is_busy():
+        if not self.is_busy():
             return START_GAP
         return BUSY_START_GAP if lane.held < SWAMPED else SWAMPED_START_GAP
 
